@@ -1,0 +1,103 @@
+package cfi
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+)
+
+// cie is a common information entry. Its instructions run once, however many FDEs share it.
+type cie struct {
+	section      *Section
+	offset       int
+	codeAlign    uint64
+	dataAlign    int64
+	returnColumn uint16
+	encoding     byte
+	hasAugData   bool
+	signal, keyB bool
+	wideID       bool
+
+	initial    state
+	remembered []state
+	headerErr  error // its FDEs cannot be located
+	runErr     error // its FDEs have no rows
+}
+
+func (s *Section) parseCIE(at int, r record) *cie {
+	c := &cie{section: s, offset: at, wideID: r.body-at == 12+8}
+	d := s.decoder(r.body, r.end)
+	c.readHeader(&d)
+	if c.headerErr = d.err; c.headerErr != nil {
+		return c
+	}
+	e := Evaluator{cie: c, code: d}
+	if _, advanced := e.run(); advanced {
+		e.fail(d.at, errors.New("the CIE's instructions advance the location"))
+	}
+	c.initial, c.remembered, c.runErr = e.state, slices.Clip(e.remembered), e.err
+	return c
+}
+
+func (c *cie) readHeader(d *decoder) {
+	version := d.uint(1)
+	if version != 1 && version != 3 && version != 4 {
+		d.fail(fmt.Errorf("unknown CIE version %d", version))
+	}
+	augmentation, _, _ := bytes.Cut(d.data[d.at:], []byte{0})
+	d.bytes(uint64(len(augmentation)) + 1)
+	if rest, old := bytes.CutPrefix(augmentation, []byte("eh")); old {
+		augmentation = rest
+		d.uint(8)
+	}
+	if version == 4 && (d.uint(1) != 8 || d.uint(1) != 0) {
+		d.fail(errors.New("the CIE is not for flat 64-bit addresses"))
+	}
+	c.codeAlign, c.dataAlign = d.uleb(), d.sleb()
+	var column uint64
+	if version == 1 {
+		column = d.uint(1)
+	} else {
+		column = d.uleb()
+	}
+	if column >= math.MaxUint16 {
+		d.fail(fmt.Errorf("return address column %d is no register", column))
+	}
+	c.returnColumn = uint16(column)
+
+	size := 0
+	if augmentation, c.hasAugData = bytes.CutPrefix(augmentation, []byte("z")); c.hasAugData {
+		size = len(d.bytes(d.uleb()))
+	}
+	data := c.section.decoder(d.at-size, d.at)
+	c.readAugmentation(augmentation, &data)
+	if data.err != nil {
+		d.fail(data.err)
+	}
+}
+
+func (c *cie) readAugmentation(letters []byte, d *decoder) {
+	for _, letter := range letters {
+		switch {
+		case letter == 'S':
+			c.signal = true
+		case letter == 'B':
+			c.keyB = true
+		case letter == 'G': // tagged stack memory does not change the rules
+		case letter == 'R' && c.hasAugData:
+			c.encoding = byte(d.uint(1))
+		case letter == 'L' && c.hasAugData:
+			d.uint(1)
+		case letter == 'P' && c.hasAugData:
+			if encoding := byte(d.uint(1)); encoding != peOmit {
+				c.section.pointer(d, encoding&^peIndirect, 0)
+			}
+		default:
+			// It might change what the rules mean, so it cannot be stepped over.
+			d.fail(fmt.Errorf("unknown augmentation %q", letter))
+			return
+		}
+	}
+}

@@ -1,0 +1,271 @@
+// Package cfi parses and evaluates DWARF call frame information of 64-bit
+// targets, in the .eh_frame and .debug_frame formats.
+//
+// It follows what a stack trace needs: the canonical frame address (CFA), the
+// stack and frame pointers, the return address and its signing state. Rules for
+// other registers are read and dropped. Damage is local: [Parse] lists the
+// records that it could not read and returns the rest, and an [Evaluator] yields
+// a function's rows up to its first bad instruction. Time and memory are linear
+// in the size of the section.
+package cfi
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/sframegen/sframegen/internal/wire"
+)
+
+// Limits on input, far above what real files bring.
+const (
+	maxSectionSize = 1 << 30
+	maxStateDepth  = 256
+	maxFuncRows    = 1 << 22
+	maxFaults      = 100
+)
+
+// Config tells Parse what the section's bytes do not.
+type Config struct {
+	Addr       uint64 // where the section is loaded, for PC-relative pointers
+	TextAddr   uint64 // base of DW_EH_PE_textrel pointers
+	DataAddr   uint64 // base of DW_EH_PE_datarel pointers
+	BigEndian  bool
+	DebugFrame bool   // the format is that of .debug_frame
+	SP, FP     uint16 // DWARF numbers of the stack and frame pointers
+	PC         uint16 // DWARF number of the program counter; 0 if it has none
+	SignsRA    bool   // AArch64: opcodes 0x2c and 0x2d and register 34 hold the signing state
+	// ReadPointer loads the target of a DW_EH_PE_indirect pointer. It may be nil.
+	ReadPointer func(addr uint64) (uint64, bool)
+}
+
+// Section is a parsed section. It is immutable and safe for concurrent use.
+type Section struct {
+	FDEs   []FDE    // in the order of the section, empty ones included
+	Faults []*Error // the first hundred records that could not be read
+
+	data   []byte
+	config Config
+	order  wire.Order
+}
+
+// FDE describes one range of code, usually a function.
+type FDE struct {
+	Start, Size uint64
+	cie         *cie
+	code, end   uint32 // the instructions, as offsets in the section
+}
+
+// Signal reports whether the code is a signal trampoline (augmentation S).
+func (f *FDE) Signal() bool { return f.cie.signal }
+
+// KeyB reports whether return addresses are signed with key B (augmentation B).
+func (f *FDE) KeyB() bool { return f.cie.keyB }
+
+// ReturnColumn returns the DWARF register that Row.RA is the rule of.
+func (f *FDE) ReturnColumn() uint16 { return f.cie.returnColumn }
+
+// Error is a fault at a place in a section.
+type Error struct {
+	Offset int
+	Err    error
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("offset %#x: %v", e.Offset, e.Err) }
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// Parse reads the records of a section and keeps data. It fails only for a
+// section above 1 GiB.
+func Parse(data []byte, config Config) (*Section, error) {
+	if len(data) > maxSectionSize {
+		return nil, fmt.Errorf("%d bytes of CFI are over the limit of %d", len(data), maxSectionSize)
+	}
+	s := &Section{data: data, config: config, order: wire.Order{Big: config.BigEndian}}
+	p := parser{Section: s, cies: map[int]*cie{}}
+	s.FDEs = make([]FDE, 0, p.readCIEs())
+	p.readFDEs()
+	return s, nil
+}
+
+var (
+	errLength = errors.New("the record's length runs past the end of the section")
+	errNoCIE  = errors.New("the FDE points to no CIE")
+	errStray  = errors.New("the FDE's length does not lead to another record")
+)
+
+type parser struct {
+	*Section
+	cies    map[int]*cie
+	lastCIE *cie
+}
+
+// record is the frame that CIEs and FDEs have in common.
+type record struct {
+	body, end int // body is behind the CIE pointer
+	cieAt     int
+	isCIE     bool
+	empty     bool // a terminator
+}
+
+func (p *parser) record(at int) (r record, ok bool) {
+	rest := p.data[at:]
+	if len(rest) < 4 {
+		return record{end: len(p.data), empty: true}, true
+	}
+	length, idAt, idSize := uint64(p.order.U32(rest)), at+4, 4
+	if length == 0 {
+		return record{end: idAt, empty: true}, true
+	}
+	if length == 0xffffffff && len(rest) >= 12 {
+		length, idAt = p.order.U64(rest[4:]), at+12
+		if p.config.DebugFrame || p.wideID(idAt) {
+			idSize = 8
+		}
+	}
+	if length < uint64(idSize) || length > uint64(len(p.data)-idAt) {
+		return r, false
+	}
+	r = record{body: idAt + idSize, end: idAt + int(length), cieAt: -1}
+	id := p.order.Uint(p.data[idAt:], idSize)
+	switch {
+	case p.config.DebugFrame:
+		r.isCIE, r.cieAt = p.order.Int(p.data[idAt:], idSize) == -1, int(min(id, maxSectionSize))
+	case id <= uint64(idAt):
+		r.isCIE, r.cieAt = id == 0, idAt-int(id)
+	}
+	return r, true
+}
+
+// wideID reports whether the ID of an .eh_frame record with a 64-bit length has
+// eight bytes. The LSB gives it four and DWARF eight, and tools follow both.
+func (p *parser) wideID(at int) bool {
+	if len(p.data)-at < 8 {
+		return false
+	}
+	id := p.order.U64(p.data[at:])
+	if id == 0 || id > uint64(at) {
+		return id == 0 // a narrow CIE's version byte is never 0
+	}
+	c := p.cies[at-int(id)]
+	return c != nil && c.wideID
+}
+
+func (p *parser) cieAt(at int) *cie {
+	if p.lastCIE == nil || p.lastCIE.offset != at {
+		p.lastCIE = p.cies[at]
+	}
+	return p.lastCIE
+}
+
+// readCIEs goes first because .debug_frame may point ahead. It counts the FDEs.
+func (p *parser) readCIEs() (fdes int) {
+	for at := 0; at < len(p.data); {
+		r, ok := p.record(at)
+		if !ok {
+			break
+		}
+		if r.isCIE {
+			p.cies[at] = p.parseCIE(at, r)
+		} else if !r.empty && p.cieAt(r.cieAt) != nil {
+			fdes++
+		}
+		at = r.end
+	}
+	return fdes
+}
+
+func (p *parser) readFDEs() {
+	lastFDE := -1 // offset of the record before this one, if it gave an FDE
+	for at := 0; at < len(p.data); {
+		r, ok := p.record(at)
+		previous := lastFDE
+		lastFDE = -1
+		switch {
+		case ok && r.empty:
+		case ok && r.isCIE:
+			if p.cies[at] == nil {
+				p.cies[at] = p.parseCIE(at, r)
+			}
+		case ok && p.cieAt(r.cieAt) != nil:
+			if err := p.parseFDE(r); err != nil {
+				p.fault(at, err)
+			} else {
+				lastFDE = at
+			}
+		case ok && p.startsRecord(r.end):
+			p.fault(at, errNoCIE)
+		case previous >= 0 && !p.pointsToCIE(at):
+			// Nothing here looks like a record, so the length that led here is the fault.
+			p.FDEs = p.FDEs[:len(p.FDEs)-1]
+			p.fault(previous, errStray)
+			r.end = p.resume(previous)
+		default:
+			p.fault(at, errLength)
+			r.end = p.resume(at)
+		}
+		at = r.end
+	}
+}
+
+func (p *parser) fault(at int, err error) {
+	if len(p.Faults) < maxFaults {
+		p.Faults = append(p.Faults, &Error{Offset: at, Err: err})
+	}
+}
+
+func (p *parser) startsRecord(at int) bool {
+	r, ok := p.record(at)
+	return ok && (r.empty || r.isCIE || p.cieAt(r.cieAt) != nil)
+}
+
+// pointsToCIE reports whether a record at this place would be an FDE, whatever its length.
+func (p *parser) pointsToCIE(at int) bool {
+	if len(p.data)-at < 8 {
+		return false
+	}
+	id := int(p.order.U32(p.data[at+4:]) & (2*maxSectionSize - 1))
+	if p.config.DebugFrame {
+		return p.cieAt(id) != nil
+	}
+	return p.cieAt(at+4-id) != nil
+}
+
+// resume finds the first record behind the damaged one at this offset.
+func (p *parser) resume(at int) int {
+	for at += 4; at < len(p.data); at += 4 {
+		r, ok := p.record(at)
+		switch {
+		case !ok || r.empty:
+		case r.isCIE && r.end < len(p.data):
+			if next, ok := p.record(r.end); ok && !next.isCIE && !next.empty && next.cieAt == at {
+				return at
+			}
+		case !r.isCIE && p.cieAt(r.cieAt) != nil && p.startsRecord(r.end):
+			return at
+		}
+	}
+	return len(p.data)
+}
+
+func (p *parser) parseFDE(r record) error {
+	c := p.cieAt(r.cieAt)
+	if c.headerErr != nil {
+		return fmt.Errorf("its CIE at %#x: %w", c.offset, c.headerErr)
+	}
+	d := p.decoder(r.body, r.end)
+	f := FDE{cie: c, end: uint32(r.end)}
+	f.Start = p.pointer(&d, c.encoding, 0)
+	f.Size = d.encoded(c.encoding)
+	if c.hasAugData {
+		d.bytes(d.uleb())
+	}
+	if d.err != nil {
+		return d.err
+	}
+	if f.Start+f.Size < f.Start {
+		return errors.New("the FDE's range wraps around")
+	}
+	f.code = uint32(d.at)
+	p.FDEs = append(p.FDEs, f)
+	return nil
+}

@@ -1,0 +1,175 @@
+package emit
+
+import (
+	"math"
+
+	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/sframe"
+)
+
+// Obstacle returns "" if the table's version can say f exactly. Otherwise it
+// returns the name of the reason, such as "cfa-register".
+func (b *Builder) Obstacle(f *sframe.Frame) string {
+	obstacle := b.defaultObstacle(f)
+	if obstacle == "" || !b.layout.Flexible {
+		return obstacle
+	}
+	a := b.arch
+	switch {
+	case f.CFA.Base != sframe.Register:
+		return reason.CFAExpression
+	case f.CFA.Reg >= a.Registers:
+		return reason.CFARegister
+	case !b.cfaFits(f.CFA.Offset):
+		return reason.OffsetRange
+	case !b.flexibleFits(f.RA) || f.RA.Base == sframe.Same && a.FixedRA != 0:
+		return reason.RARule
+	case !b.flexibleFits(f.FP):
+		return reason.FPRule
+	case f.SignedRA && !a.SignsRA:
+		return reason.RARule
+	}
+	return ""
+}
+
+func (b *Builder) flexibleFits(r sframe.Rule) bool {
+	// CFA + n without a load would have the control word 0, which means padding.
+	return r.Base == sframe.Same || r.Base == sframe.CFA && r.Deref || r.Base == sframe.Register && r.Reg < b.arch.Registers
+}
+
+func (b *Builder) cfaFits(offset int32) bool { return offset&(b.arch.CFAScale-1) == 0 }
+
+func (b *Builder) isFixedRA(r sframe.Rule) bool {
+	return b.arch.FixedRA != 0 && r.Base == sframe.CFA && r.Deref && r.Offset == int32(b.arch.FixedRA)
+}
+
+// defaultObstacle is Obstacle for a function that is not flexible.
+func (b *Builder) defaultObstacle(f *sframe.Frame) string {
+	a := b.arch
+	switch {
+	case f.RA.Base == sframe.Undefined:
+		if b.layout.Outermost {
+			return ""
+		}
+		return reason.Outermost
+	case f.CFA.Base != sframe.Register:
+		return reason.CFAExpression
+	case f.CFA.Deref:
+		return reason.CFAIndirect
+	case f.CFA.Reg != a.SP && f.CFA.Reg != a.FP:
+		return reason.CFARegister
+	case !b.cfaFits(f.CFA.Offset):
+		return reason.OffsetRange
+	case f.SignedRA && !a.SignsRA:
+		return reason.RARule
+	case !b.isFixedRA(f.RA) && (a.FixedRA != 0 || !b.wordFits(f.RA, true)):
+		return reason.RARule
+	case f.FP.Base == sframe.Same:
+		return ""
+	case !b.wordFits(f.FP, b.layout.ZeroIsUnsaved || a.RAPadding) || f.RA.Base == sframe.Same && !a.RAPadding:
+		return reason.FPRule
+	}
+	return ""
+}
+
+// wordFits reports whether one word of a default row can say r.
+func (b *Builder) wordFits(r sframe.Rule, zeroIsUnsaved bool) bool {
+	oddIsRegister := b.arch.RegisterWords && b.layout.RegisterWords
+	switch r.Base {
+	case sframe.CFA:
+		return r.Deref && (r.Offset != 0 || !zeroIsUnsaved) && (r.Offset&1 == 0 || !oddIsRegister)
+	case sframe.Register:
+		return oddIsRegister && !r.Deref && r.Offset == 0 && r.Reg < b.arch.Registers
+	}
+	return r.Base == sframe.Same
+}
+
+func widthCode(unsigned uint32) uint8 {
+	switch {
+	case unsigned <= math.MaxUint8:
+		return 0
+	case unsigned <= math.MaxUint16:
+		return 1
+	}
+	return 2
+}
+
+// words collects the data words of a row.
+type words struct {
+	values [6]int32
+	count  int
+	span   uint32 // has the highest bit that any word needs
+}
+
+func (w *words) signed(v int32) {
+	w.values[w.count] = v
+	w.count++
+	w.span |= uint32(v^v>>31) << 1
+}
+
+// control adds the control word of a flexible rule. It is unsigned, and always fits a byte.
+func (w *words) control(r sframe.Rule) {
+	var c int32
+	if r.Base == sframe.Register {
+		c = int32(r.Reg)<<wire.ControlRegShift | wire.ControlRegister
+	}
+	if r.Deref {
+		c |= wire.ControlDeref
+	}
+	w.values[w.count] = c
+	w.count++
+}
+
+func (w *words) saved(r sframe.Rule, flexible bool) {
+	switch {
+	case r.Base == sframe.Same:
+		w.signed(0)
+	case flexible:
+		w.control(r)
+		w.signed(r.Offset)
+	case r.Base == sframe.Register:
+		w.signed(int32(r.Reg)<<1 | 1)
+	default:
+		w.signed(r.Offset)
+	}
+}
+
+// appendFrame appends a row's info byte and words.
+func (b *Builder) appendFrame(dst []byte, f *sframe.Frame, flexible bool) []byte {
+	if f.RA.Base == sframe.Undefined {
+		return append(dst, 0)
+	}
+	a := b.arch
+	var w words
+	var info byte
+	if flexible {
+		w.control(f.CFA)
+	} else if f.CFA.Reg == a.SP {
+		info = wire.RowBaseSP
+	}
+	if a.CFAScale == 1 { // spares most machines a division in every row
+		w.signed(f.CFA.Offset - a.CFABias)
+	} else {
+		w.signed(f.CFA.Offset/a.CFAScale - a.CFABias/a.CFAScale)
+	}
+	ra, savesFP := f.RA, f.FP.Base != sframe.Same
+	if b.isFixedRA(ra) {
+		ra = sframe.Rule{}
+	}
+	if ra.Base != sframe.Same || savesFP && (flexible || a.FixedRA == 0) {
+		w.saved(ra, flexible)
+	}
+	if savesFP {
+		w.saved(f.FP, flexible)
+	}
+	if f.SignedRA {
+		info |= wire.RowSignedRA
+	}
+	code := widthCode(w.span)
+	dst = append(dst, info|byte(w.count)<<wire.RowCountShift|code<<wire.RowWidthShift)
+	for _, v := range w.values[:w.count] {
+		dst = a.Order.Append(dst, 1<<code, uint64(v))
+	}
+	return dst
+}

@@ -1,0 +1,207 @@
+package emit
+
+import (
+	"math"
+	"slices"
+
+	"github.com/sframegen/sframegen/internal/wire"
+)
+
+// Joining treats a run of neighbouring functions as one series of rows and finds
+// the cheapest cuts: a shortest path in which an edge is an FDE. An FDE may start
+// at any row, since a cut inside a long function can pay for itself with one-byte
+// offsets. An edge's cost is a term of its first row plus a term of its last, so a
+// sliding minimum for each offset width finds the best edge in constant time.
+
+// maxJoinedRows caps the FDEs that we form, because readers scan rows one by one.
+const maxJoinedRows = 32
+
+// unit is the cost of one byte. A shared list costs each user a fraction.
+const unit = 64
+
+// node is a row, and the cut in front of it.
+type node struct {
+	addr  uint32 // from the start of the run
+	end   uint32 // of the code that the row itself covers
+	frame uint32 // where its info byte is in joiner.lists
+	from  uint32 // the cut before this one on the cheapest path
+	// whole is 1 + the function that the edge to here stands for, or 0.
+	whole    uint32
+	repeated bool // the row before it says the same
+}
+
+// candidate is a cut at which an FDE might start.
+type candidate struct {
+	cost     int64 // up to the cut, less what the running totals had there
+	node     uint32
+	addr     uint32
+	rowCount uint32
+}
+
+// window holds the candidates of one offset width, with costs ascending.
+type window struct {
+	ring       [2 * maxJoinedRows]candidate
+	head, tail uint32
+}
+
+func (w *window) at(i uint32) *candidate { return &w.ring[i%uint32(len(w.ring))] }
+
+func (w *window) add(c candidate) {
+	for w.tail != w.head && w.at(w.tail-1).cost >= c.cost {
+		w.tail--
+	}
+	if w.tail-w.head == uint32(len(w.ring)) {
+		w.head++
+	}
+	*w.at(w.tail) = c
+	w.tail++
+}
+
+// best returns the cheapest candidate whose FDE can hold the rows so far. The
+// newest always can.
+func (w *window) best(lastAddr, rowCount uint32, reach int64) *candidate {
+	for {
+		if c := w.at(w.head); rowCount-c.rowCount < maxJoinedRows && int64(lastAddr)-int64(c.addr) <= reach {
+			return c
+		}
+		w.head++
+	}
+}
+
+type joiner struct {
+	*Builder
+	lists string
+	out   *part
+	nodes []node
+	cuts  []uint32
+}
+
+func (j *joiner) list(e *entry) string { return j.lists[e.RowsOff:][:e.listLen] }
+
+func (j *joiner) frame(at uint32) string { return j.lists[at:][:1+wire.WordBytes(j.lists[at])] }
+
+// countSharers returns, for each function, how many have its row list.
+func (j *joiner) countSharers(entries []entry) []uint32 {
+	counts := make([]uint32, len(entries))
+	firsts, first := make([]uint32, len(entries)), make(map[string]uint32, len(entries)/2)
+	for i := range entries {
+		firsts[i] = uint32(i)
+		if !j.arch.Order.Big {
+			if at, seen := first[j.list(&entries[i])]; seen {
+				firsts[i] = at
+			} else {
+				first[j.list(&entries[i])] = uint32(i)
+			}
+		}
+		counts[firsts[i]]++
+	}
+	for i, at := range firsts {
+		counts[i] = counts[at]
+	}
+	return counts
+}
+
+func (j *joiner) join(run []entry, sharers []uint32) {
+	if run[0].standsAlone() {
+		j.keep(run[0])
+		return
+	}
+	j.readRows(run)
+	j.findPath(run, sharers)
+	j.cuts = j.cuts[:0]
+	for at := uint32(len(j.nodes) - 1); at != 0; at = j.nodes[at].from {
+		j.cuts = append(j.cuts, at)
+	}
+	for _, to := range slices.Backward(j.cuts) {
+		if n := &j.nodes[to]; n.whole != 0 {
+			j.keep(run[n.whole-1])
+		} else {
+			j.encodeRows(run[0], j.nodes[n.from:to])
+		}
+	}
+}
+
+// readRows makes a node of every row, and one more for the end.
+func (j *joiner) readRows(run []entry) {
+	total := 1
+	for i := range run {
+		total += int(run[i].NumRows)
+	}
+	j.nodes = slices.Grow(j.nodes[:0], total)
+	previous := ""
+	for i := range run {
+		e := &run[i]
+		base, width := uint32(e.start-run[0].start), uint32(1)<<(e.Info&wire.FuncWidthMask)
+		at := e.RowsOff + uint32(j.layout.AttrSize)
+		for n := range e.NumRows {
+			addr := base + uint32(j.arch.Order.Uint([]byte(j.lists[at:at+width]), int(width)))
+			if n > 0 {
+				j.nodes[len(j.nodes)-1].end = addr
+			}
+			frame := j.frame(at + width)
+			j.nodes = append(j.nodes, node{addr: addr, end: base + e.Size, frame: at + width, repeated: n == 0 && frame == previous})
+			at, previous = at+width+uint32(len(frame)), frame
+		}
+	}
+	j.nodes = append(j.nodes, node{})
+}
+
+func (j *joiner) findPath(run []entry, sharers []uint32) {
+	var windows [wire.MaxWidthCode + 1]window
+	var cost, frameBytes int64 // up to the current cut; the totals leave repeated rows out
+	var rowCount, lastAddr, at uint32
+	newFDE := int64(j.layout.FDESize + j.layout.AttrSize)
+	for i := range run {
+		e := &run[i]
+		first, kept := at, cost+unit*int64(j.layout.FDESize)+unit*int64(e.listLen)/int64(sharers[i])
+		for range e.NumRows {
+			n, next := &j.nodes[at], &j.nodes[at+1]
+			size := int64(len(j.frame(n.frame)))
+			if !n.repeated {
+				frameBytes, rowCount, lastAddr = frameBytes+size, rowCount+1, n.addr
+			}
+			before := cost
+			cost = math.MaxInt64
+			for code := range windows {
+				w, width := &windows[code], int64(1)<<code
+				total := unit * (frameBytes + width*int64(rowCount))
+				w.add(candidate{cost: before + unit*(newFDE+size+width) - total, node: at, addr: n.addr, rowCount: rowCount})
+				if c := w.best(lastAddr, rowCount, 1<<(8*width)-1); c.cost+total < cost {
+					cost, next.from = c.cost+total, c.node
+				}
+			}
+			at++
+		}
+		if kept <= cost {
+			cost, j.nodes[at].from, j.nodes[at].whole = kept, first, uint32(i+1)
+		}
+	}
+}
+
+func (j *joiner) keep(e entry) {
+	list := j.list(&e)
+	e.RowsOff = uint32(len(j.out.lists))
+	j.out.entries, j.out.lists = append(j.out.entries, e), append(j.out.lists, list...)
+}
+
+// encodeRows writes one FDE for rows of the run that begins with e.
+func (j *joiner) encodeRows(e entry, rows []node) {
+	base, last := rows[0].addr, uint32(0)
+	e.NumRows = 0
+	for i := range rows {
+		if i == 0 || !rows[i].repeated {
+			e.NumRows, last = e.NumRows+1, rows[i].addr-base
+		}
+	}
+	code, order := widthCode(last), j.arch.Order
+	e.start, e.Size, e.RowsOff = e.start+uint64(base), rows[len(rows)-1].end-base, uint32(len(j.out.lists))
+	e.Info = e.Info&^wire.FuncWidthMask | code
+	list := j.layout.AppendAttr(j.out.lists, order, e.FDE)
+	for i := range rows {
+		if i == 0 || !rows[i].repeated {
+			list = append(order.Append(list, 1<<code, uint64(rows[i].addr-base)), j.frame(rows[i].frame)...)
+		}
+	}
+	e.listLen = uint32(len(list) - len(j.out.lists))
+	j.out.entries, j.out.lists = append(j.out.entries, e), list
+}

@@ -1,0 +1,117 @@
+package arch
+
+import (
+	"bytes"
+	"debug/elf"
+	"debug/macho"
+	"encoding/binary"
+)
+
+var x8664 = Arch{
+	Name: "x86-64", Machine: elf.EM_X86_64, MachO: macho.CpuAmd64, ABI: 3, Since: 1,
+	SP: 7, FP: 6, RA: 16, PC: 16, Registers: 16,
+	regNames: append([]string{"rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"}, numbered("r", 16)[8:]...),
+	FixedRA:  -8, CFAScale: 1, AddressBits: 64,
+	Relocs: Relocs{
+		Abs32: uint32(elf.R_X86_64_32), Abs64: uint32(elf.R_X86_64_64),
+		PC32: uint32(elf.R_X86_64_PC32), PC64: uint32(elf.R_X86_64_PC64), Relative: uint32(elf.R_X86_64_RELATIVE),
+	},
+	Stubs: x86Stubs(), padding: x86Padding, CodeAlign: 1, References: x86References,
+	Thread: RegisterBlock{PC: 8 * 16, Slots: words(0, 10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0)},
+	SigReturns: []SigReturn{
+		{Code: "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05", Stops: []uint64{0, 7}, Saved: x86Context}, // mov $15,%rax; syscall
+		{Code: "\xb8\x0f\x00\x00\x00\x0f\x05", Stops: []uint64{0, 5}, Saved: x86Context},
+	},
+}
+
+// The registers follow uc_flags, uc_link and uc_stack in a ucontext_t.
+var x86Context = RegisterBlock{PC: 40 + 8*16, Slots: words(40, 13, 12, 14, 11, 9, 8, 10, 15, 0, 1, 2, 3, 4, 5, 6, 7)}
+
+func x86Stubs() []Stub {
+	const (
+		endbr    = "f30f1efa"
+		bnd      = "f2"
+		pushGOT  = "ff35........"
+		jumpGOT  = "ff25........"
+		pushImm  = "68........"
+		jumpHead = "e9........"
+		pushR11  = "4153"
+		loadR11  = "41bb........"
+	)
+	// pushes lists the offsets at which the stack has grown by one more word.
+	stub := func(head bool, code string, cfa int32, pushes ...uint32) Stub {
+		s := Stub{Code: hexPattern(code), Head: head, Rows: []StubRow{{CFA: cfa}}}
+		for _, at := range pushes {
+			cfa += 8
+			s.Rows = append(s.Rows, StubRow{Offset: at, CFA: cfa})
+		}
+		return s
+	}
+	return []Stub{
+		stub(true, pushGOT+jumpGOT, 16, 6),
+		stub(true, pushGOT+bnd+jumpGOT, 16, 6),
+		stub(true, endbr+pushR11+pushGOT+jumpGOT, 8, 6, 12), // mold passes the index in r11
+		stub(false, jumpGOT+pushImm+jumpHead, 8, 11),
+		stub(false, endbr+pushImm+jumpHead, 8, 9),
+		stub(false, endbr+pushImm+bnd+jumpHead, 8, 9),
+		stub(false, endbr+loadR11+jumpGOT, 8),
+		stub(false, loadR11+jumpGOT, 8),
+		stub(false, endbr+jumpGOT, 8),
+		stub(false, endbr+bnd+jumpGOT, 8),
+		stub(false, bnd+jumpGOT, 8),
+		stub(false, jumpGOT, 8),
+	}
+}
+
+func x86Padding(code []byte) int {
+	if code[0] == 0 || code[0] == 0xcc {
+		return 1
+	}
+	n := 0
+	for n < len(code) && (code[n] == 0x66 || code[n] == 0x2e) {
+		n++
+	}
+	for _, nop := range [...]string{
+		"\x90", "\x0f\x1f\x00", "\x0f\x1f\x40\x00", "\x0f\x1f\x44\x00\x00",
+		"\x0f\x1f\x80\x00\x00\x00\x00", "\x0f\x1f\x84\x00\x00\x00\x00\x00",
+	} {
+		if len(code)-n >= len(nop) && string(code[n:n+len(nop)]) == nop {
+			return n + len(nop)
+		}
+	}
+	return 0
+}
+
+// x86References finds RIP-relative operands without decoding. For a narrow
+// target the third byte of the displacement stays the same over 64 KiB of
+// code, so a vectorised search for that byte skips nearly everything.
+func x86References(code []byte, addr, lo, hi uint64, found func(uint64)) {
+	const maxImmediate = 4 // bytes between the displacement and the instruction's end
+	// Displacements at position p lie in [low-p, high-p].
+	low, high := int64(lo-addr)-4-maxImmediate, int64(hi-addr)-4
+	last := int64(len(code)) - 4
+	for page := high >> 16; page >= (low-last)>>16; page-- {
+		p, end := max(low-page<<16-0xffff, 1), min(high-page<<16, last)
+		for ; p <= end; p++ {
+			skip := bytes.IndexByte(code[p+2:end+3], byte(page))
+			if skip < 0 {
+				break
+			}
+			p += int64(skip)
+			disp := int64(int32(binary.LittleEndian.Uint32(code[p:])))
+			if code[p-1]&0xc7 == 0x05 && disp >= low-p && disp <= high-p {
+				target := addr + uint64(p+4+disp)
+				found(max(target, lo))
+				found(min(target+x86Immediate(code[:p-1]), hi))
+			}
+		}
+	}
+}
+
+// x86Immediate bounds the immediate of the instruction whose opcode ends before.
+func x86Immediate(before []byte) uint64 {
+	if n := len(before); n > 0 && (before[n-1] == 0x8d || before[n-1] == 0x8b) { // lea, mov
+		return 0
+	}
+	return 4
+}
