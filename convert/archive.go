@@ -1,0 +1,63 @@
+package convert
+
+import (
+	"cmp"
+	"context"
+	"io"
+
+	"github.com/sframegen/sframegen/elfwrite"
+	"github.com/sframegen/sframegen/internal/ar"
+	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/splice"
+)
+
+// archive converts every member that is an object with CFI, and keeps the rest.
+func (c *Converter) archive(ctx context.Context, dst elfwrite.Destination, src io.ReaderAt, size int64) (*Report, error) {
+	if c.options.Compact {
+		return nil, errCompactObject
+	}
+	a, err := ar.Open(src, size)
+	if err != nil {
+		return nil, err
+	}
+	reports, refusals := make([]*Report, len(a.Members)), make([]error, len(a.Members))
+	newSize, err := a.Rewrite(dst, func(i int) ([]byte, error) {
+		m := a.Members[i]
+		if p, err := c.open(m, m.Size()); err == nil && p.Kind != program.Object {
+			return nil, ctx.Err()
+		}
+		var out splice.Buffer
+		var err error
+		if reports[i], err = c.file(ctx, &out, m, m.Size()); reason.Of(err) != "" {
+			refusals[i] = err
+			return nil, ctx.Err()
+		}
+		return out.Bytes, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	total := &Report{Kind: string(program.Archive), Version: c.options.Version, FileSize: newSize, Unchanged: true}
+	var telling error // the refusal that says most about why nothing was converted
+	for i, m := range a.Members {
+		if reports[i] != nil {
+			total.addMember(m.Name, reports[i])
+		}
+		switch why := reason.Of(refusals[i]); why {
+		case "":
+			if reports[i] != nil {
+				total.Members, total.Unchanged = total.Members+1, total.Unchanged && reports[i].Unchanged
+			}
+		case reason.NotELF, reason.NoCFI:
+		default:
+			if telling = cmp.Or(telling, refusals[i]); why != reason.HasTable && reports[i] == nil {
+				total.Warnings = append(total.Warnings, m.Name+" is left as it is: "+refusals[i].Error())
+			}
+		}
+	}
+	if total.Members == 0 {
+		return nil, cmp.Or(telling, reason.Refuse(reason.NoCFI, "no member of the archive is an object with CFI"))
+	}
+	return total, nil
+}

@@ -1,0 +1,98 @@
+// Package convert makes SFrame tables from the CFI that a file already has.
+//
+// It takes linked ELF files, objects and GNU archives of x86-64, AArch64 and
+// s390x, and reads Mach-O files for a bare table. Code whose rules the format
+// cannot say exactly is left out and listed in the [Report]; it is never an
+// error and never a guess. The output depends on the input and the [Options]
+// alone, not on Jobs or the host.
+package convert
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"runtime"
+
+	"github.com/sframegen/sframegen/elfwrite"
+	"github.com/sframegen/sframegen/internal/ar"
+	"github.com/sframegen/sframegen/internal/parallel"
+	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/sframe"
+)
+
+// Options adjust a conversion. The zero value gives a plain version 2 table.
+type Options struct {
+	Version sframe.Version
+	// Jobs limits the goroutines that compute at once, over all calls of one
+	// Converter together. The default is the number of cores.
+	Jobs int
+	// Compact joins and shares rows, so that an FDE is no longer one function.
+	// It needs version 2 or 3, and a linked file.
+	Compact bool
+	// KeepExisting refuses a file that has a table, instead of replacing that.
+	KeepExisting bool
+	// MoveHeaders allows a layout that strip destroys where there is no other.
+	MoveHeaders bool
+	// Names fills in Skip.Function, which costs reading the symbols.
+	Names bool
+	// DebugFile is a separate debug file with the input's build ID, for its .debug_frame.
+	DebugFile *io.SectionReader
+	// Arch chooses the slice of a universal Mach-O file: "x86_64" or "arm64".
+	Arch string
+}
+
+// Refusal is the error for a sound file that is not one to convert. Its fields
+// are Reason, a stable name such as "no-cfi", and Message. Any other error means
+// damage, or a failure to read or write.
+type Refusal = reason.Refusal
+
+// Converter converts files. It is safe for concurrent use.
+type Converter struct {
+	options Options
+	pool    *parallel.Pool
+}
+
+// New returns a Converter.
+func New(o Options) *Converter {
+	o.Version = cmp.Or(o.Version, sframe.V2)
+	return &Converter{options: o, pool: parallel.NewPool(cmp.Or(max(o.Jobs, 0), runtime.GOMAXPROCS(0)))}
+}
+
+// File writes src to the empty dst with a table in it. With a nil dst it only
+// reports what it would do. If there is CFI but no row can be expressed, it
+// returns the Report as well as a Refusal.
+func (c *Converter) File(ctx context.Context, dst elfwrite.Destination, src io.ReaderAt, size int64) (*Report, error) {
+	defer c.pool.Enter()()
+	if ar.Is(src) {
+		return c.archive(ctx, dst, src, size)
+	}
+	return c.file(ctx, dst, src, size)
+}
+
+// Table returns the bare table of an ELF or Mach-O file, for the address
+// Report.Addr. An object's code gets made-up addresses.
+func (c *Converter) Table(ctx context.Context, src io.ReaderAt, size int64) ([]byte, *Report, error) {
+	defer c.pool.Enter()()
+	if ar.Is(src) {
+		return nil, nil, reason.Refuse(reason.Unsupported, "an archive has a table in each member, not one of its own")
+	}
+	p, err := c.open(src, size)
+	if err != nil {
+		return nil, nil, err
+	}
+	table, report, err := c.build(ctx, p)
+	if err != nil {
+		return nil, report, err
+	}
+	report.Addr, report.FileSize = p.BareAddress(), int64(table.Size())
+	data, err := table.Append(nil, report.Addr)
+	if err != nil {
+		return nil, nil, err
+	}
+	return data, report, nil
+}
+
+func (c *Converter) open(src io.ReaderAt, size int64) (*program.Program, error) {
+	return program.Open(src, size, program.Options{DebugFile: c.options.DebugFile, Arch: c.options.Arch})
+}

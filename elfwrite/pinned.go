@@ -1,0 +1,168 @@
+package elfwrite
+
+import (
+	"debug/elf"
+	"maps"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/splice"
+)
+
+// pinFinder looks for anything but a header that refers to a movable section.
+// A false alarm costs room; a miss would break the file.
+type pinFinder struct {
+	*linked
+	pinned  map[*section]bool
+	watched []*section // notes and .interp, which programs have reason to read
+	lo, hi  uint64     // their addresses, hi included
+	window  splice.Window
+}
+
+// findPinned returns the sections among blocks that must not move.
+func (l *linked) findPinned(blocks []block) (map[*section]bool, error) {
+	f := pinFinder{linked: l, pinned: map[*section]bool{}, window: splice.Window{R: l.in.R}}
+	movable := map[uint32]*section{}
+	for _, b := range blocks {
+		for _, s := range b.sections {
+			if movable[uint32(s.Index)] = s; s.Type == elf.SHT_NOTE || s.Name == interpName {
+				f.watched = append(f.watched, s)
+			}
+		}
+	}
+	if err := f.scanSymbols(movable); err != nil || len(f.watched) == 0 {
+		return f.pinned, err
+	}
+	last := f.watched[len(f.watched)-1]
+	f.lo, f.hi = f.watched[0].Addr, last.Addr+last.Size
+	budget := 2 * uint64(l.in.Size) // sections of a damaged file may overlap
+	for _, s := range l.sections {
+		if s.Allocated() && !l.isOurs(s) && s.Name != oldHeaderName && s.FileSize() <= budget {
+			budget -= s.FileSize()
+			if err := f.scanSection(s); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return f.pinned, nil
+}
+
+// refer pins the section that holds addr, or else the one that ends there.
+func (f *pinFinder) refer(addr uint64) {
+	for i, s := range f.watched {
+		endsThere := addr == s.Addr+s.Size && (i+1 == len(f.watched) || f.watched[i+1].Addr != addr)
+		if addr >= s.Addr && addr < s.Addr+s.Size || endsThere {
+			f.pinned[s] = true
+		}
+	}
+}
+
+func (f *pinFinder) scanSymbols(movable map[uint32]*section) error {
+	tables, err := f.symbolTables()
+	last := slices.Max(slices.Collect(maps.Keys(movable)))
+	for _, t := range tables {
+		for i := range t.Len() {
+			symbol := t.At(i)
+			if symbol.Section == 0 || symbol.Section > last || symbol.Type() == elf.STT_SECTION {
+				continue
+			}
+			s := movable[symbol.Section]
+			if s != nil && !f.pinned[s] && symbol.Value >= s.Addr && symbol.Value < s.Addr+s.Size && !f.isHarmless(t, symbol) {
+				f.pinned[s] = true
+			}
+		}
+	}
+	return err
+}
+
+// isHarmless reports whether a symbol is one that toolchains leave and no code uses.
+func (f *pinFinder) isHarmless(t *symbolTable, symbol elffile.Symbol) bool {
+	if int64(t.section.Link) >= int64(len(f.in.Sections)) {
+		return false
+	}
+	names := &f.in.Sections[t.section.Link]
+	const longest = 32
+	b, _ := f.in.Read(names.Off+uint64(symbol.NameOff), min(longest, names.Size-min(names.Size, uint64(symbol.NameOff))))
+	switch name := elffile.StringTable(b).At(0); name {
+	case "__abi_tag", "__libc_interpreter", "__invoke_dynamic_linker__", "$d":
+		return true
+	case "__rela_iplt_start", "__rela_iplt_end":
+		return f.in.Type() == elf.ET_DYN
+	default:
+		return strings.HasPrefix(name, "$d.")
+	}
+}
+
+func (f *pinFinder) scanSection(s *section) error {
+	// 24 divides the step, so that no relocation is cut.
+	const step = (splice.WindowSize - arch.ReferenceReach) / 24 * 24
+	absolute := f.in.Type() == elf.ET_EXEC && s.Type == elf.SHT_PROGBITS
+	switch {
+	case s.Type == elf.SHT_RELA:
+		return f.window.Scan(s.Off, s.Size, step, 0, func(piece []byte, _ uint64) { f.scanRela(piece) })
+	case s.Type == shtRELR:
+		return f.scanRelr(s)
+	case !absolute && !s.IsCode():
+		return nil
+	}
+	return f.window.Scan(s.Off, s.Size, step, arch.ReferenceReach, func(piece []byte, at uint64) {
+		stride := 4
+		if s.IsCode() {
+			f.in.Arch.References(piece, s.Addr+at, f.lo, f.hi, f.refer)
+			stride = f.in.Arch.CodeAlign
+		}
+		if absolute {
+			f.scanAbsolute(piece[min(-(s.Addr+at)%uint64(stride), uint64(len(piece))):], stride)
+		}
+	})
+}
+
+// scanAbsolute takes every 32-bit number for the low half of an address.
+func (f *pinFinder) scanAbsolute(b []byte, stride int) {
+	o, lo, span := f.in.Order, uint32(f.lo), uint32(f.hi-f.lo)
+	for at := 0; at+4 <= len(b); at += stride {
+		if distance := o.U32(b[at:]) - lo; distance <= span {
+			f.refer(f.lo + uint64(distance))
+		}
+	}
+}
+
+func (f *pinFinder) scanRela(b []byte) {
+	o, span := f.in.Order, f.hi-f.lo
+	for ; len(b) >= elffile.RelaSize; b = b[elffile.RelaSize:] {
+		if o.U64(b)-f.lo < span {
+			f.refer(o.U64(b))
+		}
+		if o.U64(b[16:])-f.lo <= span {
+			if r := elffile.DecodeRela(b, o); r.Type == f.in.Arch.Relocs.Relative {
+				f.refer(uint64(r.Addend))
+			}
+		}
+	}
+}
+
+// scanRelr reads the words that packed relative relocations apply to.
+func (f *pinFinder) scanRelr(s *section) error {
+	entries, err := f.in.Data(&s.old)
+	next := uint64(0)
+	for ; len(entries) >= 8 && err == nil; entries = entries[8:] {
+		// An even entry is an address; an odd one is a bitmap of the 63 words that follow.
+		entry := f.in.Order.U64(entries)
+		base, bitmap := next, entry>>1
+		if next += 63 * 8; entry&1 == 0 {
+			base, bitmap, next = entry, 1, entry+8
+		}
+		for ; bitmap != 0 && err == nil; bitmap &= bitmap - 1 {
+			if off, size, ok := f.in.Mapped(base + 8*uint64(bits.TrailingZeros64(bitmap))); ok && size >= 8 {
+				var word []byte
+				if word, err = f.window.At(off, 8, off+min(size, minPage)); err == nil {
+					f.refer(f.in.Order.U64(word))
+				}
+			}
+		}
+	}
+	return err
+}

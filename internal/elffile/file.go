@@ -1,0 +1,333 @@
+// Package elffile reads 64-bit ELF files as raw headers.
+//
+// It exists because debug/elf hides what a writer needs (table offsets, stored
+// sizes, extended numbering) and finds nothing without section headers. Every
+// offset and size is checked against the file before it is used.
+package elffile
+
+import (
+	"debug/elf"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/wire"
+)
+
+// Sizes of the fixed records.
+const (
+	HeaderSize  = 64
+	ProgSize    = 56
+	SectionSize = 64
+	SymbolSize  = 24
+	RelaSize    = 24
+	DynSize     = 16
+)
+
+// ManyProgs (PN_XNUM) in e_phnum says that section 0 holds the count.
+const ManyProgs = 0xffff
+
+// Limits on what is read into memory, far above what real files bring.
+const (
+	MaxUnwindSize = 256 << 20 // CFI, also once decompressed, and SFrame
+	maxTableSize  = 1 << 30   // symbols, strings, relocations
+	maxHeaders    = 1 << 22
+	maxNameLength = 1 << 16
+)
+
+// File is an open ELF file.
+type File struct {
+	R          io.ReaderAt
+	Size       int64
+	Order      wire.Order
+	Arch       *arch.Arch
+	Header     elf.Header64
+	Progs      []Prog
+	Sections   []Section // empty without section headers
+	NamesIndex int       // of the section that holds section names, or 0
+}
+
+// Prog is a program header.
+type Prog struct {
+	Type                                    elf.ProgType
+	Flags                                   elf.ProgFlag
+	Off, Vaddr, Paddr, Filesz, Memsz, Align uint64
+}
+
+// Section is a section header.
+type Section struct {
+	Name            string
+	Index           int
+	NameOff         uint32
+	Type            elf.SectionType
+	Flags           elf.SectionFlag
+	Addr, Off, Size uint64
+	Link, Info      uint32
+	Align, Entsize  uint64
+}
+
+// Allocated reports whether the section is loaded.
+func (s *Section) Allocated() bool { return s.Flags&elf.SHF_ALLOC != 0 }
+
+// IsCode reports whether the section holds instructions.
+func (s *Section) IsCode() bool {
+	return s.Allocated() && s.Flags&elf.SHF_EXECINSTR != 0 && s.FileSize() != 0
+}
+
+// Relocates reports whether the section holds relocations for the section Info.
+func (s *Section) Relocates() bool {
+	const crel = 0x40000014
+	return s.Type == elf.SHT_RELA || s.Type == elf.SHT_REL || s.Type == crel
+}
+
+// FileSize returns the bytes that the section takes in the file.
+func (s *Section) FileSize() uint64 {
+	if s.Type == elf.SHT_NOBITS || s.Type == elf.SHT_NULL {
+		return 0
+	}
+	return s.Size
+}
+
+// Type returns the kind of file.
+func (f *File) Type() elf.Type { return elf.Type(f.Header.Type) }
+
+// Open reads the headers of a program, library or object. A sound file of
+// another kind gives a *reason.Refusal.
+func Open(r io.ReaderAt, size int64) (*File, error) {
+	f, err := OpenAny(r, size)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.classify(); err != nil {
+		return nil, err
+	}
+	for i, p := range f.Progs {
+		if p.Type == elf.PT_LOAD && (p.Filesz > p.Memsz || p.Vaddr+p.Memsz < p.Vaddr) {
+			return nil, fmt.Errorf("program header %d: sizes %#x and %#x do not fit address %#x", i, p.Filesz, p.Memsz, p.Vaddr)
+		}
+		if p.Type != elf.PT_NULL && p.Filesz != 0 && !f.holds(p.Off, p.Filesz) {
+			return nil, fmt.Errorf("program header %d: %w", i, f.outside(p.Off, p.Filesz))
+		}
+	}
+	return f, nil
+}
+
+// OpenAny also opens cores and separate debug files, whose segments may lie outside the file.
+func OpenAny(r io.ReaderAt, size int64) (*File, error) {
+	f := &File{R: r, Size: size}
+	b, err := f.Read(0, uint64(min(max(size, 0), HeaderSize)))
+	if err != nil {
+		return nil, err
+	}
+	if err := f.readHeader(b); err != nil {
+		return nil, err
+	}
+	if err := f.readSections(); err != nil {
+		if f.Type() != elf.ET_CORE { // a cut core loses its section table first
+			return nil, err
+		}
+		f.Sections = nil
+	}
+	return f, f.readProgs()
+}
+
+func (f *File) readHeader(b []byte) error {
+	if !strings.HasPrefix(string(b), elf.ELFMAG) {
+		return reason.Refuse(reason.NotELF, "not an ELF file")
+	}
+	if len(b) > elf.EI_CLASS && elf.Class(b[elf.EI_CLASS]) == elf.ELFCLASS32 {
+		return reason.Refuse(reason.Bits32, "a 32-bit file: SFrame exists for 64-bit machines only")
+	}
+	if len(b) < HeaderSize {
+		return fmt.Errorf("the file ends at offset %d, inside the ELF header", len(b))
+	}
+	class, data := elf.Class(b[elf.EI_CLASS]), elf.Data(b[elf.EI_DATA])
+	if class != elf.ELFCLASS64 || data != elf.ELFDATA2LSB && data != elf.ELFDATA2MSB {
+		return fmt.Errorf("ELF header: unknown class %d or byte order %d", class, data)
+	}
+	f.Order = wire.Order{Big: data == elf.ELFDATA2MSB}
+	f.Header = DecodeHeader(b, f.Order)
+	machine := elf.Machine(f.Header.Machine)
+	if f.Arch = arch.ForELF(machine, f.Order); f.Arch == nil {
+		return reason.Refuse(reason.OtherMachine, "a file for %s: SFrame exists for x86-64, AArch64 and s390x only", machine)
+	}
+	return nil
+}
+
+func (f *File) readTable(what string, off, count uint64, entrySize uint16, want int) ([]byte, error) {
+	if int(entrySize) != want {
+		return nil, fmt.Errorf("ELF header: %s of %d bytes, not %d", what, entrySize, want)
+	}
+	if count > maxHeaders {
+		return nil, fmt.Errorf("ELF header: %d %s are over the limit of %d", count, what, maxHeaders)
+	}
+	b, err := f.Read(off, count*uint64(want))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", what, err)
+	}
+	return b, nil
+}
+
+func (f *File) readSections() error {
+	h := &f.Header
+	if h.Shoff == 0 {
+		return nil
+	}
+	b, err := f.readTable("section headers", h.Shoff, 1, h.Shentsize, SectionSize)
+	if err != nil {
+		return err
+	}
+	first, count, names := decodeSection(b, f.Order), uint64(h.Shnum), uint32(h.Shstrndx)
+	if count == 0 {
+		count = first.Size
+	}
+	if names == uint32(elf.SHN_XINDEX) {
+		names = first.Link
+	}
+	if b, err = f.readTable("section headers", h.Shoff, count, h.Shentsize, SectionSize); err != nil || count == 0 {
+		return err
+	}
+	if uint64(names) >= count {
+		return fmt.Errorf("ELF header: section names are in section %d of %d", names, count)
+	}
+	f.Sections, f.NamesIndex = make([]Section, count), int(names)
+	for i := range f.Sections {
+		s := &f.Sections[i]
+		*s = decodeSection(b[i*SectionSize:], f.Order)
+		if s.Index = i; s.FileSize() != 0 && !f.holds(s.Off, s.Size) {
+			return fmt.Errorf("section %d: %w", i, f.outside(s.Off, s.Size))
+		}
+	}
+	table, err := f.Strings(names)
+	for i := range f.Sections {
+		f.Sections[i].Name = table.At(f.Sections[i].NameOff)
+	}
+	return err
+}
+
+func (f *File) readProgs() error {
+	count := uint64(f.Header.Phnum)
+	if count == ManyProgs && len(f.Sections) != 0 {
+		count = uint64(f.Sections[0].Info)
+	}
+	if count == 0 {
+		return nil
+	}
+	b, err := f.readTable("program headers", f.Header.Phoff, count, f.Header.Phentsize, ProgSize)
+	f.Progs = DecodeProgs(b, f.Order)
+	return err
+}
+
+func (f *File) classify() error {
+	switch f.Type() {
+	case elf.ET_EXEC, elf.ET_DYN, elf.ET_REL:
+	case elf.ET_CORE:
+		return reason.Refuse(reason.Core, "a core file: use trace on it")
+	default:
+		return reason.Refuse(reason.NotAProgram, "ELF type %s is no program, library or object", f.Type())
+	}
+	hasCode, lostCode := false, false
+	for i := range f.Sections {
+		s := &f.Sections[i]
+		hasCode = hasCode || s.IsCode()
+		lostCode = lostCode || s.Type == elf.SHT_NOBITS && s.Flags&elf.SHF_EXECINSTR != 0 && s.Size != 0
+	}
+	if lostCode && !hasCode {
+		return reason.Refuse(reason.DebugFile, "a separate debug file: it holds no code")
+	}
+	if f.Type() == elf.ET_REL && (f.Section(".modinfo") != nil || f.Section(".gnu.linkonce.this_module") != nil) {
+		return reason.Refuse(reason.KernelModule, "a kernel module")
+	}
+	return nil
+}
+
+func (f *File) holds(off, size uint64) bool {
+	return off <= uint64(f.Size) && size <= uint64(f.Size)-off
+}
+
+func (f *File) outside(off, size uint64) error {
+	return fmt.Errorf("%#x bytes at offset %#x run past the end of the file (%#x)", size, off, f.Size)
+}
+
+// ReadInto fills b from a file offset.
+func (f *File) ReadInto(b []byte, off uint64) error {
+	if !f.holds(off, uint64(len(b))) {
+		return f.outside(off, uint64(len(b)))
+	}
+	if n, err := f.R.ReadAt(b, int64(off)); n < len(b) {
+		if errors.Is(err, io.EOF) {
+			err = io.ErrUnexpectedEOF
+		}
+		return fmt.Errorf("reading at offset %#x: %w", off, err)
+	}
+	return nil
+}
+
+// Read returns the bytes at a file offset.
+func (f *File) Read(off, size uint64) ([]byte, error) {
+	if !f.holds(off, size) {
+		return nil, f.outside(off, size)
+	}
+	if size > maxTableSize {
+		return nil, fmt.Errorf("%d bytes at offset %#x are over the limit of %d for one table", size, off, maxTableSize)
+	}
+	b := make([]byte, size)
+	if err := f.ReadInto(b, off); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// Data returns a section's bytes as they are stored.
+func (f *File) Data(s *Section) ([]byte, error) {
+	if s.FileSize() == 0 {
+		return nil, nil
+	}
+	b, err := f.Read(s.Off, s.Size)
+	if err != nil {
+		return nil, fmt.Errorf("section %d (%s): %w", s.Index, s.Name, err)
+	}
+	return b, nil
+}
+
+// Section returns the first section with this name, or nil.
+func (f *File) Section(name string) *Section {
+	for i := range f.Sections {
+		if f.Sections[i].Name == name {
+			return &f.Sections[i]
+		}
+	}
+	return nil
+}
+
+// Prog returns the first program header of this type, or nil.
+func (f *File) Prog(t elf.ProgType) *Prog {
+	for i := range f.Progs {
+		if f.Progs[i].Type == t {
+			return &f.Progs[i]
+		}
+	}
+	return nil
+}
+
+// Mapped returns the file offset of an address and how many file bytes follow it in its segment.
+func (f *File) Mapped(addr uint64) (off, size uint64, ok bool) {
+	for i := range f.Progs {
+		if p := &f.Progs[i]; p.Type == elf.PT_LOAD && addr >= p.Vaddr && addr-p.Vaddr < p.Filesz {
+			return p.Off + addr - p.Vaddr, p.Filesz - (addr - p.Vaddr), true
+		}
+	}
+	return 0, 0, false
+}
+
+// ReadMapped returns the bytes that are loaded at addr.
+func (f *File) ReadMapped(addr, size uint64) ([]byte, error) {
+	off, available, ok := f.Mapped(addr)
+	if !ok || size > available {
+		return nil, fmt.Errorf("%#x bytes at address %#x are not in a loaded segment", size, addr)
+	}
+	return f.Read(off, size)
+}

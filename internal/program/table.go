@@ -1,0 +1,127 @@
+package program
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/sframe"
+)
+
+// Table is the content of an SFrame section.
+type Table struct {
+	Addr     uint64
+	Size     int
+	Parts    []Part // several where a linker has concatenated its inputs
+	Trailing bool   // bytes that are neither a table nor zero follow the last part
+}
+
+// Part is one SFrame header with what it describes.
+type Part struct {
+	*sframe.Section
+	Header wire.Header // as stored
+	Data   []byte
+}
+
+// Lookup asks each part in turn.
+func (t *Table) Lookup(pc uint64) (sframe.Func, sframe.Row, bool) {
+	for _, part := range t.Parts {
+		if f, row, ok := part.Lookup(pc); ok {
+			return f, row, true
+		}
+	}
+	return sframe.Func{}, sframe.Row{}, false
+}
+
+// ParseTable reads a bare section that is loaded at addr.
+func ParseTable(data []byte, addr uint64) (*Table, error) { return parseTable(data, addr, false) }
+
+// If no linker has understood the table (unmerged), its start fields are as the
+// relocations left them: relative to themselves, whatever the flags say.
+func parseTable(data []byte, addr uint64, unmerged bool) (*Table, error) {
+	t, rows := &Table{Addr: addr, Size: len(data)}, uint64(0)
+	for at := 0; ; {
+		header, err := wire.ReadHeader(data[at:])
+		if err == nil && unmerged && header.Flags&wire.FlagSorted == 0 {
+			data[at+wire.FlagsOffset] |= wire.FlagPCRelative
+		}
+		section, err := sframe.Parse(data[at:], addr+uint64(at))
+		if err != nil {
+			if t.Trailing = true; at == 0 {
+				return nil, err
+			}
+			return t, nil
+		}
+		// Readers decode every row, so the claim of the FDEs is what counts.
+		if rows += claimedRows(&header, data[at:]); rows > wire.MaxTableRows {
+			return nil, fmt.Errorf("the FDEs claim more than the limit of %d rows", wire.MaxTableRows)
+		}
+		t.Parts = append(t.Parts, Part{Section: section, Header: header, Data: data[at:][:section.Size()]})
+		rest := bytes.TrimLeft(data[at+section.Size():], "\x00")
+		if at = len(data) - len(rest); len(rest) == 0 {
+			return t, nil
+		}
+	}
+}
+
+// FDE returns the stored fields of FDE i, and false if they point outside the table.
+func (p *Part) FDE(i int) (wire.FDE, bool) { return readFDE(&p.Header, p.Data, i) }
+
+func readFDE(h *wire.Header, data []byte, i int) (wire.FDE, bool) {
+	layout := wire.ForVersion(h.Version)
+	return layout.ReadFDE(h.Order, data[h.FDEsAt()+uint64(i*layout.FDESize):], data[h.RowsAt():][:h.RowsLen])
+}
+
+func claimedRows(h *wire.Header, data []byte) (n uint64) {
+	for i := range int(h.NumFDEs) {
+		fde, _ := readFDE(h, data, i)
+		n += uint64(min(fde.NumRows, h.RowsLen))
+	}
+	return n
+}
+
+// TableSection returns the header of the file's SFrame section, or nil.
+func (p *Program) TableSection() *elffile.Section {
+	if i := slices.IndexFunc(p.ELF.Sections, func(s elffile.Section) bool { return s.IsTable() }); i >= 0 {
+		return &p.ELF.Sections[i]
+	}
+	return nil
+}
+
+// HasTable reports whether the file has an SFrame table, sound or not.
+func (p *Program) HasTable() bool { return p.ELF != nil && p.ELF.HasTable() }
+
+// Table reads the file's own SFrame table: its section, or else its segment.
+func (p *Program) Table() (*Table, error) {
+	if !p.HasTable() {
+		return nil, reason.Refuse(reason.NoTable, "no SFrame table")
+	}
+	segment := p.ELF.Prog(wire.SegmentType)
+	data, addr, err := p.tableData(segment)
+	if err != nil {
+		return nil, err
+	}
+	t, err := parseTable(data, addr, segment == nil)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", wire.SectionName, err)
+	}
+	return t, nil
+}
+
+func (p *Program) tableData(segment *elffile.Prog) (data []byte, addr uint64, err error) {
+	if section := p.TableSection(); section != nil {
+		return p.unwindData(p.ELF, section)
+	}
+	if segment.Filesz == 0 {
+		return nil, 0, errors.New("PT_GNU_SFRAME is empty")
+	}
+	if err := elffile.CheckUnwindSize("PT_GNU_SFRAME", segment.Filesz); err != nil {
+		return nil, 0, err
+	}
+	data, err = p.ELF.Read(segment.Off, segment.Filesz)
+	return data, segment.Vaddr, err
+}

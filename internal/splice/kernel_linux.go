@@ -1,0 +1,34 @@
+package splice
+
+import (
+	"io"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// copyInKernel returns how many bytes it copied. It reports no error: the
+// caller copies the rest itself, and meets any lasting one again.
+func copyInKernel(dst io.WriterAt, off uint64, src io.ReaderAt, srcOff, size uint64) (done uint64) {
+	withFD(dst, func(out int) {
+		withFD(src, func(in int) {
+			for done < size {
+				from, to := int64(srcOff+done), int64(off+done)
+				n, err := unix.CopyFileRange(in, &from, out, &to, int(min(size-done, 1<<30)), 0)
+				if n <= 0 && err != unix.EINTR { //nolint:errorlint // a bare errno
+					return
+				}
+				done += uint64(max(n, 0))
+			}
+		})
+	})
+	return done
+}
+
+func withFD(file any, use func(fd int)) {
+	if conn, ok := file.(syscall.Conn); ok {
+		if raw, err := conn.SyscallConn(); err == nil {
+			_ = raw.Control(func(fd uintptr) { use(int(fd)) })
+		}
+	}
+}

@@ -1,0 +1,57 @@
+// Package splice builds a file from ranges of another and from new bytes.
+package splice
+
+import (
+	"cmp"
+	"io"
+)
+
+// Writer writes at offsets and keeps the first error. Later writes overwrite earlier ones.
+type Writer struct {
+	dst io.WriterAt
+	err error
+}
+
+// NewWriter returns a Writer for an empty dst. If dst is nil it does nothing.
+func NewWriter(dst io.WriterAt) *Writer { return &Writer{dst: dst} }
+
+// Err returns the first error.
+func (w *Writer) Err() error { return w.err }
+
+// Put writes b at off.
+func (w *Writer) Put(off uint64, b []byte) {
+	if w.dst != nil && w.err == nil && len(b) != 0 {
+		_, w.err = w.dst.WriteAt(b, int64(off))
+	}
+}
+
+// Copy writes size bytes from src at off. Between files, the kernel moves them.
+func (w *Writer) Copy(off uint64, src io.ReaderAt, srcOff, size uint64) {
+	if w.dst == nil || w.err != nil {
+		return
+	}
+	done := copyInKernel(w.dst, off, src, srcOff, size)
+	rest := Window{R: src}
+	err := rest.Scan(srcOff+done, size-done, WindowSize, 0, func(piece []byte, at uint64) { w.Put(off+done+at, piece) })
+	w.err = cmp.Or(w.err, err)
+}
+
+// Buffer is a file in memory.
+type Buffer struct{ Bytes []byte }
+
+// WriteAt grows the buffer as needed.
+func (b *Buffer) WriteAt(p []byte, off int64) (int, error) {
+	if missing := off + int64(len(p)) - int64(len(b.Bytes)); missing > 0 {
+		b.Bytes = append(b.Bytes, make([]byte, missing)...)
+	}
+	return copy(b.Bytes[off:], p), nil
+}
+
+// ReadAt implements io.ReaderAt.
+func (b *Buffer) ReadAt(p []byte, off int64) (int, error) {
+	n := copy(p, b.Bytes[min(off, int64(len(b.Bytes))):])
+	if n < len(p) {
+		return n, io.EOF
+	}
+	return n, nil
+}
