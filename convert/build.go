@@ -54,9 +54,8 @@ func (c *Converter) build(ctx context.Context, p *program.Program) (*emit.Builde
 	}
 	summarise(report, p, source, shards)
 	if o.Compact {
-		gaps := newGapChecker(p, report.Skips)
-		if table.Compact(gaps.joinable); gaps.err != nil {
-			return nil, nil, gaps.err
+		if err := compact(table, p, report.Skips); err != nil {
+			return nil, nil, err
 		}
 	}
 	report.FDEs, report.TableSize = table.NumFuncs(), table.Size()

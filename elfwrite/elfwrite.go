@@ -53,7 +53,7 @@ func Add(dst Destination, src io.ReaderAt, size int64, content func(addr uint64)
 	if err != nil {
 		return nil, err
 	}
-	if e.in.Type() == elf.ET_REL {
+	if e.in.IsObject() {
 		return nil, errors.New("an object file needs AddToObject")
 	}
 	return e.editLinked(content)
@@ -67,7 +67,7 @@ func Remove(dst Destination, src io.ReaderAt, size int64) (*Result, error) {
 		return nil, err
 	case !e.in.HasTable():
 		return nil, reason.Refuse(reason.NoTable, "no SFrame table")
-	case e.in.Type() == elf.ET_REL:
+	case e.in.IsObject():
 		return e.editObject(nil, nil)
 	}
 	return e.editLinked(nil)
@@ -88,7 +88,7 @@ func AddToObject(dst Destination, src io.ReaderAt, size int64, content []byte, r
 	switch {
 	case err != nil:
 		return nil, err
-	case e.in.Type() != elf.ET_REL:
+	case !e.in.IsObject():
 		return nil, errors.New("a linked file needs Add")
 	case len(content) == 0:
 		return nil, errEmpty

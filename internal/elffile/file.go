@@ -94,6 +94,9 @@ func (s *Section) FileSize() uint64 {
 // Type returns the kind of file.
 func (f *File) Type() elf.Type { return elf.Type(f.Header.Type) }
 
+// IsObject reports whether the file is relocatable.
+func (f *File) IsObject() bool { return f.Type() == elf.ET_REL }
+
 // Open reads the headers of a program, library or object. A sound file of
 // another kind gives a *reason.Refusal.
 func Open(r io.ReaderAt, size int64) (*File, error) {
@@ -238,7 +241,7 @@ func (f *File) classify() error {
 	if lostCode && !hasCode {
 		return reason.Refuse(reason.DebugFile, "a separate debug file: it holds no code")
 	}
-	if f.Type() == elf.ET_REL && (f.Section(".modinfo") != nil || f.Section(".gnu.linkonce.this_module") != nil) {
+	if f.IsObject() && (f.Section(".modinfo") != nil || f.Section(".gnu.linkonce.this_module") != nil) {
 		return reason.Refuse(reason.KernelModule, "a kernel module")
 	}
 	return nil

@@ -21,6 +21,14 @@ type CFI struct {
 	Source    string // the sections that it came from
 	Size      uint64 // of those sections in the file, with their index
 	Warnings  []string
+	Raw       []RawSection // for a second opinion
+}
+
+// RawSection is a CFI section, relocated and decompressed.
+type RawSection struct {
+	Data       []byte
+	Addr       uint64
+	DebugFrame bool
 }
 
 // Func is code that one FDE alone describes: all of the FDE's range, unless others overlap it.
@@ -100,7 +108,7 @@ func (p *Program) addDebugFrame(c *CFI) error {
 	if c.Source = ".debug_frame"; len(c.Funcs) != 0 {
 		c.Source = ".eh_frame + .debug_frame"
 	}
-	c.Funcs, c.Size = append(c.Funcs, separate(funcs)...), c.Size+extra.Size
+	c.Funcs, c.Size, c.Raw = append(c.Funcs, separate(funcs)...), c.Size+extra.Size, append(c.Raw, extra.Raw...)
 	sortFuncs(c.Funcs)
 	return nil
 }
@@ -156,7 +164,7 @@ func (p *Program) readSections(c *CFI, f *elffile.File, code Ranges, names ...st
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", s.Name, err)
 		}
-		c.Size += s.FileSize()
+		c.Size, c.Raw = c.Size+s.FileSize(), append(c.Raw, RawSection{data, addr, config.DebugFrame})
 		c.warn(s.Name, section.Faults, math.MaxInt)
 		funcs = appendFuncs(funcs, section, code)
 	}
@@ -238,7 +246,7 @@ func (p *Program) readUnnamedEHFrame(c *CFI) ([]Func, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.Size = index.Filesz + uint64(end)
+	c.Size, c.Raw = index.Filesz+uint64(end), []RawSection{{Data: data[:end], Addr: start}}
 	c.warn(".eh_frame", section.Faults, last+1)
 	return appendFuncs(nil, section, p.Segments), nil
 }

@@ -146,7 +146,7 @@ func (p *Program) openELF(r io.ReaderAt, size int64, debug *io.SectionReader) (e
 			return fmt.Errorf("debug file: %w", err)
 		}
 	}
-	if p.ELF.Type() == elf.ET_REL {
+	if p.ELF.IsObject() {
 		return p.placeObject()
 	}
 	p.Kind = Linked
@@ -226,9 +226,6 @@ func (p *Program) Place(addr uint64) string {
 	}
 	return fmt.Sprintf("%#x", addr)
 }
-
-// Reader returns the file.
-func (p *Program) Reader() io.ReaderAt { return p.r }
 
 // BareAddress returns the address at which a table that is not in the file is
 // taken to be: 0 if 32 bits reach all code from there, else the load address.

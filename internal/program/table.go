@@ -25,6 +25,7 @@ type Part struct {
 	*sframe.Section
 	Header wire.Header // as stored
 	Data   []byte
+	Addr   uint64
 }
 
 // Lookup asks each part in turn.
@@ -35,6 +36,25 @@ func (t *Table) Lookup(pc uint64) (sframe.Func, sframe.Row, bool) {
 		}
 	}
 	return sframe.Func{}, sframe.Row{}, false
+}
+
+// LoadedAt returns the parts as they are in a process that has moved the file by bias.
+func (t *Table) LoadedAt(bias uint64) (sections []*sframe.Section, err error) {
+	sections = make([]*sframe.Section, len(t.Parts))
+	for i, part := range t.Parts {
+		if sections[i], err = sframe.Parse(part.Data, part.Addr+bias); err != nil {
+			return nil, err
+		}
+	}
+	return sections, nil
+}
+
+// EmptyTable returns a table of size 0 that covers none of p.
+func (p *Program) EmptyTable(version sframe.Version) *Table {
+	h := wire.Header{Version: uint8(version), Flags: wire.FlagSorted, ABI: p.Arch.ABI, FixedRA: p.Arch.FixedRA, Order: p.Arch.Order}
+	data := h.Append(nil)
+	section, _ := sframe.Parse(data, 0) // a bare header always parses
+	return &Table{Parts: []Part{{Section: section, Header: h, Data: data}}}
 }
 
 // ParseTable reads a bare section that is loaded at addr.
@@ -60,7 +80,7 @@ func parseTable(data []byte, addr uint64, unmerged bool) (*Table, error) {
 		if rows += claimedRows(&header, data[at:]); rows > wire.MaxTableRows {
 			return nil, fmt.Errorf("the FDEs claim more than the limit of %d rows", wire.MaxTableRows)
 		}
-		t.Parts = append(t.Parts, Part{Section: section, Header: header, Data: data[at:][:section.Size()]})
+		t.Parts = append(t.Parts, Part{Section: section, Header: header, Data: data[at:][:section.Size()], Addr: addr + uint64(at)})
 		rest := bytes.TrimLeft(data[at+section.Size():], "\x00")
 		if at = len(data) - len(rest); len(rest) == 0 {
 			return t, nil

@@ -1,0 +1,89 @@
+package check
+
+import (
+	"errors"
+	"math"
+	"slices"
+
+	"github.com/sframegen/sframegen/internal/program"
+)
+
+// Difference is a range in which two tables do not say the same.
+type Difference struct {
+	Start, End uint64
+	A, B       *Claim // at Start; nil where that table has no row
+	CFI        *Truth
+	// Supported is the table that the CFI bears out: "a", "b", "neither", or
+	// "unknown" without CFI. A missing row is never the one borne out.
+	Supported string
+}
+
+// Kind returns "only-a", "only-b" or "disagree".
+func (d *Difference) Kind() string {
+	switch {
+	case d.B == nil:
+		return "only-a"
+	case d.A == nil:
+		return "only-b"
+	}
+	return "disagree"
+}
+
+// SameCode returns an error if two files cannot be compared address by address.
+func SameCode(a, b *program.Program) error {
+	if a.Arch != b.Arch || a.Kind != b.Kind {
+		return errors.New("they are not files of the same kind for the same machine")
+	}
+	samePlace := func(x, y program.Range) bool { return x.Start == y.Start && x.End == y.End }
+	if a.Text != nil && a.Text[0].Name != "" && b.Text != nil && b.Text[0].Name != "" && !slices.EqualFunc(a.Text, b.Text, samePlace) {
+		return errors.New("their code lies at different addresses, so the tables are not of the same code")
+	}
+	return nil
+}
+
+// Diff compares two tables of p's code. It passes over padding that only one
+// covers, which is all that joining functions changes.
+func Diff(p *program.Program, a, b *program.Table) ([]Difference, error) {
+	source, err := cfiOrNone(p)
+	if err != nil {
+		return nil, err
+	}
+	tableA, tableB, truths := newIndex(a).cursor(0), newIndex(b).cursor(0), cfiCursor{arch: p.Arch, funcs: source.Funcs}
+	padding := p.NewPaddingReader()
+	var all []Difference
+	for pc, segmentEnd := codeAfter(p, 0); pc != math.MaxUint64; {
+		claimA, endA := tableA.at(pc)
+		claimB, endB := tableB.at(pc)
+		truth, endTruth := truths.at(pc)
+		d := Difference{Start: pc, End: min(endA, endB, endTruth, segmentEnd), A: claimA, B: claimB, CFI: truth, Supported: "neither"}
+		if pc = d.End; pc == segmentEnd {
+			pc, segmentEnd = codeAfter(p, pc)
+		}
+		switch {
+		case claimA == nil && claimB == nil,
+			claimA != nil && claimB != nil && sameMeaning(p.Arch, claimA, claimB, tableA.layout.Signal && tableB.layout.Signal),
+			truth == nil && padding.IsPadding(d.Start, d.End):
+			continue
+		case !truth.known():
+			d.Supported = "unknown"
+		case claimA != nil && truth.supports(p.Arch, claimA, tableA.layout.Signal):
+			d.Supported = "a"
+		case claimB != nil && truth.supports(p.Arch, claimB, tableB.layout.Signal):
+			d.Supported = "b"
+		}
+		if n := len(all); n != 0 && all[n-1].continuesWith(&d) {
+			all[n-1].End = d.End
+			continue
+		}
+		d.A, d.B, d.CFI = clone(d.A), clone(d.B), clone(d.CFI)
+		all = append(all, d)
+	}
+	return all, padding.Err()
+}
+
+func (d *Difference) continuesWith(next *Difference) bool {
+	if d.End != next.Start || d.Kind() != next.Kind() || d.Supported != next.Supported || (d.CFI == nil) != (next.CFI == nil) {
+		return false
+	}
+	return (d.CFI == nil || d.CFI.FuncStart == next.CFI.FuncStart) && (d.A == nil || d.B == nil || *d.A == *next.A && *d.B == *next.B)
+}

@@ -1,0 +1,246 @@
+// Package crosscheck holds a table against a second evaluator of CFI, delve's.
+//
+// Nothing here reduces rules to a common form. Both the CFI and the row are run
+// on a made-up machine whose registers and memory are all distinct, and must
+// give the same CFA, return address and frame pointer.
+package crosscheck
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"math"
+
+	"github.com/go-delve/delve/pkg/dwarf/frame"
+	"github.com/go-delve/delve/pkg/dwarf/op"
+
+	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/sframe"
+)
+
+// delve replays a function from its start for every question. A function gets
+// this many replayed bytes for each of its own; a longer one is sampled.
+const replaysPerByte = 256
+
+// Result counts functions.
+type Result struct {
+	Judged     int // at every row
+	Sampled    int // at some rows only
+	Unjudged   int // delve cannot evaluate them
+	Mismatches []Mismatch
+}
+
+// Mismatch is a range in which delve and the table differ.
+type Mismatch struct {
+	Start, End uint64
+	What       string // "CFA", "RA", "FP", "SP" or "signing"
+	Table      sframe.Frame
+}
+
+// Add adds other to r.
+func (r *Result) Add(other *Result) {
+	r.Judged, r.Sampled, r.Unjudged = r.Judged+other.Judged, r.Sampled+other.Sampled, r.Unjudged+other.Unjudged
+	r.Mismatches = append(r.Mismatches, other.Mismatches...)
+}
+
+// Checker holds a file's CFI. It is safe for concurrent use.
+type Checker struct {
+	arch    *arch.Arch
+	order   binary.ByteOrder
+	blank   frame.FrameDescriptionEntry
+	records map[codeRange]record
+}
+
+// New splits the sections into records.
+func New(a *arch.Arch, sections []program.RawSection) *Checker {
+	c := &Checker{arch: a, order: a.Order.Binary(), blank: blankFDE(a.Order.Binary()), records: map[codeRange]record{}}
+	for _, s := range sections {
+		c.split(s)
+	}
+	return c
+}
+
+// Table returns the frame at pc, or nil, and where that stops being so. It is asked in ascending order.
+type Table func(pc uint64) (*sframe.Frame, uint64)
+
+// Check judges the table within funcs.
+func (c *Checker) Check(funcs []program.Func, table Table) *Result {
+	r := &Result{}
+	for _, f := range funcs {
+		counter := &r.Unjudged
+		if f.FDE != nil {
+			attempt(func() { counter = c.function(r, f, table) })
+		}
+		*counter++
+	}
+	return r
+}
+
+// function returns the counter that f belongs to.
+func (c *Checker) function(r *Result, f program.Func, table Table) *int {
+	rec, found := c.records[codeRange{f.FDE.Start, f.FDE.Size}]
+	if !found {
+		return &r.Unjudged
+	}
+	a, cie, fde := adapter{Checker: c, codeAlign: rec.cie.CodeAlignmentFactor}, rec.cie.CommonInformationEntry, c.blank
+	var cieOK, fdeOK bool
+	cie.InitialInstructions, cieOK = a.adapt(cie.InitialInstructions)
+	fde.CIE = &cie
+	initial, err := fde.EstablishFrame(0)
+	if fde.Instructions, fdeOK = a.adapt(rec.instructions); !cieOK || !fdeOK || err != nil {
+		return &r.Unjudged
+	}
+	stops, counter := append(a.stops, stop{math.MaxUint64, a.state.signed}), &r.Judged
+	stride := 1 + len(stops)/replaysPerByte
+	if stride > 1 {
+		counter = &r.Sampled
+	}
+	from := uint64(0)
+	for i, s := range stops {
+		start, end := max(f.FDE.Start+from, f.Start), min(f.FDE.Start+min(s.end, f.FDE.Size), f.End)
+		if from = min(s.end, f.FDE.Size); i%stride != 0 || start >= end {
+			continue
+		}
+		rules, err := fde.EstablishFrame(start - f.FDE.Start)
+		m := machine{Checker: c, rules: rules, initial: initial, signed: s.signed}
+		if err != nil || !m.compare(r, start, end, table) {
+			return &r.Unjudged
+		}
+	}
+	return counter
+}
+
+// machine runs one row of the CFI.
+type machine struct {
+	*Checker
+	rules, initial *frame.FrameContext
+	signed         bool
+	pc             uint64
+	err            error
+}
+
+// compare reports false if delve cannot evaluate the row.
+func (m *machine) compare(r *Result, start, end uint64, table Table) bool {
+	for pc := start; pc < end; {
+		claim, until := table(pc)
+		until = min(until, end)
+		// An expression may depend on the PC, so try both ends.
+		for _, m.pc = range [...]uint64{pc, until - 1} {
+			if claim == nil {
+				break
+			}
+			if what := m.difference(claim); m.err != nil {
+				return false
+			} else if what != "" {
+				r.Mismatches = append(r.Mismatches, Mismatch{pc, until, what, *claim})
+				break
+			}
+		}
+		pc = until
+	}
+	return true
+}
+
+func scramble(v uint64) uint64 {
+	v = (v ^ v>>31 + 1) * 0x9e3779b97f4a7c15
+	return v ^ v>>29
+}
+
+func load(addr uint64) uint64 { return scramble(^addr) }
+
+func (m *machine) register(n uint64) uint64 {
+	if n != 0 && n == uint64(m.arch.PC) {
+		return m.pc
+	}
+	return scramble(n)
+}
+
+func (m *machine) rule(column uint64) frame.DWRule {
+	rule := m.rules.Regs[column]
+	if rule.Rule == frame.RuleUndefined {
+		return m.initial.Regs[column]
+	}
+	return rule
+}
+
+func (m *machine) difference(claim *sframe.Frame) string {
+	ra := m.rule(m.rules.RetAddrReg)
+	if outermost := ra.Rule == frame.RuleRegister && ra.Reg == undefinedMarker; outermost || claim.Outermost() {
+		if outermost != claim.Outermost() {
+			return "RA"
+		}
+		return ""
+	}
+	cfa := m.register(m.rules.CFA.Reg) + uint64(m.rules.CFA.Offset)
+	if m.rules.CFA.Rule == frame.RuleExpression {
+		cfa = m.evaluate(m.rules.CFA.Expression, 0)
+	}
+	a, sp := m.arch, m.rule(uint64(m.arch.SP))
+	spMatters := sp.Rule == frame.RuleValOffset || !a.SavesSP && sp.Rule != frame.RuleUndefined && sp.Rule != frame.RuleSameVal
+	switch {
+	case m.apply(claim.CFA, 0, 0) != cfa:
+		return "CFA"
+	case m.apply(claim.RA, cfa, a.RA) != m.restored(m.rules.RetAddrReg, cfa):
+		return "RA"
+	case m.apply(claim.FP, cfa, a.FP) != m.restored(uint64(a.FP), cfa):
+		return "FP"
+	case spMatters && m.restored(uint64(a.SP), cfa) != cfa-uint64(a.CFABias):
+		return "SP"
+	case claim.SignedRA != m.signed:
+		return "signing"
+	}
+	return ""
+}
+
+// apply runs a rule of the table.
+func (m *machine) apply(r sframe.Rule, cfa uint64, own uint16) uint64 {
+	v := cfa + uint64(r.Offset)
+	switch r.Base {
+	case sframe.Same:
+		return m.register(uint64(own))
+	case sframe.Register:
+		v = m.register(uint64(r.Reg)) + uint64(r.Offset)
+	}
+	if r.Deref {
+		return load(v)
+	}
+	return v
+}
+
+// restored runs the CFI's rule for a column.
+func (m *machine) restored(column, cfa uint64) uint64 {
+	switch r := m.rule(column); r.Rule {
+	case frame.RuleOffset:
+		return load(cfa + uint64(r.Offset))
+	case frame.RuleValOffset:
+		return cfa + uint64(r.Offset)
+	case frame.RuleRegister:
+		return m.register(r.Reg)
+	case frame.RuleExpression:
+		return load(m.evaluate(r.Expression, cfa))
+	case frame.RuleValExpression:
+		return m.evaluate(r.Expression, cfa)
+	}
+	return m.register(column)
+}
+
+func (m *machine) evaluate(expression []byte, cfa uint64) uint64 {
+	const registers, maxSize, wideConstants = 64, 256, "\x0a\x0b\x0c\x0d\x0e\x0f"
+	if len(expression) > maxSize || m.arch.Order.Big && bytes.ContainsAny(expression, wideConstants) {
+		m.err = fmt.Errorf("delve cannot evaluate %x", expression) // it reads constants as little-endian
+		return 0
+	}
+	regs := op.NewDwarfRegisters(0, nil, binary.LittleEndian, 0, 0, 0, 0)
+	for n := range uint64(registers) {
+		regs.AddReg(registers-1-n, op.DwarfRegisterFromUint64(m.register(registers-1-n)))
+	}
+	pushCFA := binary.LittleEndian.AppendUint64([]byte{byte(op.DW_OP_const8u)}, cfa)
+	v, _, err := op.ExecuteStackProgram(*regs, append(pushCFA, expression...), 8, func(b []byte, addr uint64) (int, error) {
+		return copy(b, binary.LittleEndian.AppendUint64(nil, load(addr))), nil
+	})
+	if err != nil {
+		m.err = err
+	}
+	return uint64(v)
+}
