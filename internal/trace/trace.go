@@ -1,0 +1,146 @@
+// Package trace walks the stacks in a core file with SFrame tables alone.
+package trace
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/sframegen/sframegen/convert"
+	"github.com/sframegen/sframegen/internal/corefile"
+	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/sframe"
+)
+
+// Options say where the modules are.
+type Options struct {
+	Exe      string // the program, in place of the path in the core
+	Sysroot  string // is put in front of the paths in the core
+	Strict   bool   // make no table for a module that has none
+	MaxDepth int
+}
+
+// Thread is one stack.
+type Thread struct {
+	ID, Signal int
+	Frames     []Frame
+	End        sframe.End
+}
+
+// Frame is one level of a stack.
+type Frame struct {
+	PC              uint64
+	IsReturnAddress bool
+	Module          string // "" if no module holds PC
+	Addr            uint64 // PC as the module's file has it
+	Symbol          string
+	Offset          uint64 // from the symbol
+	Generated       bool   // the module's table was made in memory
+}
+
+// process is a core with its modules. It is the cursor's Target.
+type process struct {
+	*corefile.Core
+	ctx      context.Context //nolint:containedctx // tables are made on demand, under a cursor that takes none
+	options  Options
+	modules  []*module
+	mapped   map[int]*module // by index in Mappings
+	files    []*os.File
+	warnings []string
+}
+
+func (p *process) warn(format string, args ...any) {
+	p.warnings = append(p.warnings, fmt.Sprintf(format, args...))
+}
+
+// Stacks returns every thread's stack, and what stood in the way.
+func Stacks(ctx context.Context, core *corefile.Core, o Options) (threads []Thread, warnings []string, err error) {
+	p := &process{Core: core, ctx: ctx, options: o, mapped: map[int]*module{}, warnings: core.Warnings}
+	defer func() {
+		for _, f := range p.files {
+			_ = f.Close() // only read
+		}
+	}()
+	if err := p.findModules(); err != nil {
+		return nil, nil, err
+	}
+	for _, t := range core.Threads {
+		cursor := sframe.Cursor{MaxDepth: o.MaxDepth, SignatureMask: t.SignatureMask}
+		cursor.Reset(sframe.ABI(core.Arch.ABI), p, &t.Registers)
+		thread := Thread{ID: t.ID, Signal: t.Signal}
+		for more := true; more; more = cursor.Step() {
+			thread.Frames = append(thread.Frames, p.describe(cursor.PC(), cursor.IsReturnAddress()))
+		}
+		thread.End = cursor.End()
+		threads = append(threads, thread)
+	}
+	return threads, p.warnings, ctx.Err()
+}
+
+func (p *process) describe(pc uint64, isReturnAddress bool) Frame {
+	f, back := Frame{PC: pc, IsReturnAddress: isReturnAddress}, uint64(0)
+	if isReturnAddress {
+		back = 1
+	}
+	m := p.moduleAt(pc - back)
+	if m == nil {
+		return f
+	}
+	if f.Module, f.Addr = m.name, pc-m.bias; m.program != nil {
+		if f.Symbol, f.Offset = m.program.Symbols().At(f.Addr - back); f.Symbol != "" {
+			f.Offset += back
+		}
+		p.loadTable(m)
+		f.Generated = m.generated
+	}
+	return f
+}
+
+// ReadMemory takes what cores leave out, code and constants, from the modules' files.
+func (p *process) ReadMemory(b []byte, addr uint64) bool {
+	if p.Core.ReadMemory(b, addr) {
+		return true
+	}
+	m := p.moduleAt(addr)
+	return m != nil && m.readConstant(b, addr)
+}
+
+func (p *process) Table(pc uint64) *sframe.Section {
+	m := p.moduleAt(pc)
+	if m == nil || m.program == nil {
+		return nil
+	}
+	p.loadTable(m)
+	for _, table := range m.tables {
+		if _, _, ok := table.Lookup(pc); ok {
+			return table
+		}
+	}
+	return nil
+}
+
+func (p *process) loadTable(m *module) {
+	if m.loaded {
+		return
+	}
+	m.loaded = true
+	table, err := m.program.Table()
+	if !m.program.HasTable() && !p.options.Strict {
+		table, err = generate(p.ctx, m.program)
+		m.generated = err == nil
+	}
+	if err == nil {
+		m.tables, err = table.LoadedAt(m.bias)
+	}
+	if err != nil {
+		p.warn("%s: %v", m.name, err)
+	}
+}
+
+func generate(ctx context.Context, p *program.Program) (*program.Table, error) {
+	data, report, err := convert.New(convert.Options{Version: sframe.V3}).Table(ctx, p.ELF.R, p.ELF.Size)
+	if err != nil {
+		return nil, err
+	}
+	return program.ParseTable(data, report.Addr)
+}

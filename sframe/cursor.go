@@ -1,0 +1,239 @@
+package sframe
+
+import "github.com/sframegen/sframegen/internal/arch"
+
+// Target is the process whose stack a Cursor walks.
+type Target interface {
+	// ReadMemory fills b from addr and reports whether it could. It must not keep b.
+	// Code is read only to recognise signal trampolines, and may be refused.
+	ReadMemory(b []byte, addr uint64) bool
+	// Table returns the table of the module that holds pc, parsed with the
+	// address at which it is loaded, or nil.
+	Table(pc uint64) *Section
+}
+
+// Registers is the state of one frame. In the zero value no register is known.
+type Registers struct {
+	PC     uint64
+	values [arch.MaxRegisters]uint64
+	known  uint32
+}
+
+// Set records a register by its DWARF number. Numbers that no row can name are ignored.
+func (r *Registers) Set(n uint16, value uint64) {
+	if n < arch.MaxRegisters {
+		r.values[n] = value
+		r.known |= 1 << n
+	}
+}
+
+// Get returns a register by its DWARF number, and whether it is known.
+func (r *Registers) Get(n uint16) (uint64, bool) {
+	if r.known>>n&1 == 0 {
+		return 0, false
+	}
+	return r.values[n], true
+}
+
+// End is the reason why a walk ended.
+type End uint8
+
+// The reasons. Only EndOutermost means that the trace is complete.
+const (
+	NotEnded            End = iota
+	EndOutermost            // the row says so, or the return address is 0
+	EndNoTable              // no table has a row for the PC
+	EndRegisterUnknown      // the row needs a register that is lost in this frame
+	EndUnreadableMemory     // the stack cannot be read
+	EndNoProgress           // the caller's frame would not lie above this one
+	EndDepthLimit           // there are Cursor.MaxDepth frames already
+)
+
+// String returns a stable name, such as "no-table".
+func (e End) String() string {
+	names := [...]string{"not-ended", "outermost", "no-table", "register-unknown", "unreadable-memory", "no-progress", "depth-limit"}
+	if int(e) < len(names) {
+		return names[e]
+	}
+	return "unknown"
+}
+
+const defaultMaxDepth = 1024
+
+// Cursor walks a stack from the innermost frame outwards, without allocating.
+// It belongs to one goroutine, and can be Reset for the next stack.
+//
+// SFrame restores only SP and FP. Other registers are known in the innermost
+// frame and in one that a signal interrupted.
+type Cursor struct {
+	// MaxDepth limits the frames of a walk. The default is 1024.
+	MaxDepth int
+	// SignatureMask has the bits of a signed return address that are not
+	// address. The default is the top 16 bits.
+	SignatureMask uint64
+
+	arch          *arch.Arch
+	target        Target
+	regs          Registers
+	returnAddress bool
+	depth         int
+	end           End
+	buf           [16]byte
+}
+
+// Reset starts a walk at the frame that regs describe.
+func (c *Cursor) Reset(abi ABI, target Target, regs *Registers) {
+	c.arch, c.target, c.regs = arch.ForABI(uint8(abi)), target, *regs
+	c.returnAddress, c.depth, c.end = false, 1, NotEnded
+}
+
+// PC returns the current frame's program counter.
+func (c *Cursor) PC() uint64 { return c.regs.PC }
+
+// Registers returns what is known of the current frame.
+func (c *Cursor) Registers() Registers { return c.regs }
+
+// IsReturnAddress reports whether PC follows a call. If so, look up PC-1: the
+// call may be the last instruction of its function.
+func (c *Cursor) IsReturnAddress() bool { return c.returnAddress }
+
+// End returns why Step reported false.
+func (c *Cursor) End() End { return c.end }
+
+// Step moves to the caller's frame. If it reports false, the frame stays as it was.
+func (c *Cursor) Step() bool {
+	if c.end != NotEnded {
+		return false
+	}
+	var caller Registers
+	interrupted, end := c.unwind(&caller)
+	limit := c.MaxDepth
+	if limit <= 0 {
+		limit = defaultMaxDepth
+	}
+	if end == NotEnded && c.depth >= limit {
+		end = EndDepthLimit
+	}
+	if c.end = end; end != NotEnded {
+		return false
+	}
+	c.regs, c.returnAddress = caller, !interrupted
+	c.depth++
+	return true
+}
+
+func (c *Cursor) unwind(caller *Registers) (interrupted bool, end End) {
+	if c.arch == nil || c.target == nil {
+		return false, EndNoTable
+	}
+	sp, ok := c.regs.Get(c.arch.SP)
+	if !ok {
+		return false, EndRegisterUnknown
+	}
+	// The kernel's frame has every register, which no row can say, and on most
+	// machines no table covers the trampoline at all.
+	if saved := c.signalTrampoline(); saved != nil {
+		return true, c.readBlock(caller, saved, sp)
+	}
+	pc := c.regs.PC
+	if c.returnAddress {
+		pc--
+	}
+	table := c.target.Table(pc)
+	if table == nil || table.arch != c.arch {
+		return false, EndNoTable
+	}
+	f, row, ok := table.Lookup(pc)
+	if !ok {
+		return false, EndNoTable
+	}
+	if end = c.apply(caller, &row.Frame); end != NotEnded || f.Signal {
+		return f.Signal, end // a handler may have run on another stack
+	}
+	// Only a function that has called nothing yet can be without a frame.
+	callerSP := caller.values[c.arch.SP]
+	if caller.PC == 0 {
+		return false, EndOutermost
+	}
+	if callerSP < sp || callerSP == sp && c.returnAddress {
+		return false, EndNoProgress
+	}
+	return false, NotEnded
+}
+
+// apply evaluates a frame's rules, all against the current state.
+func (c *Cursor) apply(caller *Registers, frame *Frame) (end End) {
+	if frame.Outermost() {
+		return EndOutermost
+	}
+	cfa, end := c.value(frame.CFA, 0, 0)
+	if end != NotEnded {
+		return end
+	}
+	if caller.PC, end = c.value(frame.RA, cfa, c.arch.RA); end != NotEnded {
+		return end
+	}
+	if frame.SignedRA && c.SignatureMask != 0 {
+		caller.PC &^= c.SignatureMask
+	} else if frame.SignedRA {
+		caller.PC &= 1<<c.arch.AddressBits - 1
+	}
+	caller.Set(c.arch.SP, cfa-uint64(c.arch.CFABias))
+	// A lost FP matters only if a later frame needs it.
+	if fp, end := c.value(frame.FP, cfa, c.arch.FP); end == NotEnded {
+		caller.Set(c.arch.FP, fp)
+	}
+	return NotEnded
+}
+
+func (c *Cursor) value(r Rule, cfa uint64, own uint16) (uint64, End) {
+	base, known := cfa, true
+	switch r.Base {
+	case Same:
+		base, known = c.regs.Get(own)
+	case Register:
+		base, known = c.regs.Get(r.Reg)
+	}
+	switch {
+	case !known:
+		return 0, EndRegisterUnknown
+	case r.Deref:
+		return c.load(base + uint64(r.Offset))
+	}
+	return base + uint64(r.Offset), NotEnded
+}
+
+func (c *Cursor) load(addr uint64) (uint64, End) {
+	if !c.target.ReadMemory(c.buf[:8], addr) {
+		return 0, EndUnreadableMemory
+	}
+	return c.arch.Order.U64(c.buf[:]), NotEnded
+}
+
+// signalTrampoline returns where the registers are saved if PC is in the code
+// through which a handler returns.
+func (c *Cursor) signalTrampoline() *arch.RegisterBlock {
+	for i := range c.arch.SigReturns {
+		t := &c.arch.SigReturns[i]
+		stops, code := t.Stops, c.buf[:len(t.Code)]
+		if c.returnAddress {
+			stops = stops[:1]
+		}
+		for _, stop := range stops {
+			if c.target.ReadMemory(code, c.regs.PC-stop) && string(code) == t.Code {
+				return &t.Saved
+			}
+		}
+	}
+	return nil
+}
+
+func (c *Cursor) readBlock(caller *Registers, saved *arch.RegisterBlock, sp uint64) (end End) {
+	caller.PC, end = c.load(sp + uint64(saved.PC))
+	for n, slot := range saved.Slots {
+		if value, failed := c.load(sp + uint64(slot)); failed == NotEnded {
+			caller.Set(uint16(n), value)
+		}
+	}
+	return end
+}
