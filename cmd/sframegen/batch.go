@@ -1,0 +1,192 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/sframegen/sframegen/internal/ar"
+	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/parallel"
+	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/tree"
+)
+
+// Outcomes that every command has. Each adds its own.
+const (
+	outcomeSkipped = "skipped"
+	outcomeError   = "error"
+)
+
+// outcome starts every file's result.
+type outcome struct {
+	File     text   `json:"file"`
+	Outcome  string `json:"outcome"`
+	Reason   string `json:"reason,omitempty"`
+	Message  text   `json:"message,omitempty"`
+	Warnings []text `json:"warnings,omitempty"`
+
+	found bool // a check found something
+}
+
+func (o *outcome) head() *outcome { return o }
+
+// result is what a command has to say about one file.
+type result interface {
+	head() *outcome
+	// print is called in the order of the files, unless the output is JSON.
+	print(a *app)
+}
+
+// print has nothing to add for a file that gave only an error.
+func (o *outcome) print(*app) {}
+
+// batch runs a command over files and trees.
+type batch struct {
+	tree.Options
+	jobs                          int
+	objects, json, quiet, verbose bool
+
+	counts  map[string]int // by outcome
+	reasons map[string]int // of skipped files
+}
+
+func (b *batch) define(flags *pflag.FlagSet, verbose string) {
+	flags.BoolVarP(&b.Recursive, "recursive", "r", false, "go through directories, and skip files in them that are not for us")
+	flags.StringArrayVar(&b.Exclude, "exclude", nil, "with -r, leave out names or paths that match `GLOB`; may be repeated")
+	flags.BoolVar(&b.objects, "objects", false, "with -r, also take objects and archives")
+	flags.IntVarP(&b.jobs, "jobs", "j", 0, "use at most `N` cores, for files and functions together (default all)")
+	jsonFlag(flags, &b.json, "a file")
+	flags.BoolVarP(&b.quiet, "quiet", "q", false, "print only errors, warnings and failed checks")
+	flags.BoolVarP(&b.verbose, "verbose", "v", false, verbose)
+}
+
+// cores returns the -j in force.
+func (b *batch) cores() int { return cmp.Or(max(b.jobs, 0), runtime.GOMAXPROCS(0)) }
+
+// input is an open file of a batch.
+type input struct {
+	*os.File
+	info  fs.FileInfo
+	entry *tree.File
+}
+
+// run hands each file to work, which may return a result as well as an error.
+func (b *batch) run(a *app, paths []string, work func(in input) (result, error)) error {
+	if b.jobs < 0 {
+		return usageError("-j must not be negative")
+	}
+	files, err := tree.Collect(paths, b.Options)
+	if err != nil {
+		return usageError("--exclude: " + err.Error())
+	}
+	b.counts, b.reasons = map[string]int{}, map[string]int{}
+	bar := newProgress(a, files, b.Recursive && !b.quiet)
+	parallel.InOrder(b.cores(), len(files), func(i int) result {
+		defer bar.advance(files[i].Size)
+		return b.one(files[i], work)
+	}, func(r result) {
+		if b.tally(a, r.head()) {
+			bar.around(func() { b.report(a, r) })
+		}
+	})
+	bar.finish()
+	return nil
+}
+
+func (b *batch) one(file *tree.File, work func(in input) (result, error)) result {
+	r, err := b.attempt(file, work)
+	if r == nil {
+		r = &outcome{}
+	}
+	o := r.head()
+	if o.File = text(file.Path); err != nil {
+		o.Outcome, o.Reason, o.Message = outcomeError, reason.Of(err), text(err.Error())
+		// A file that already is as the user wants it is no trouble, even if named.
+		if o.Reason != "" && !file.Named || o.Reason == reason.HasTable || o.Reason == reason.NoTable {
+			o.Outcome = outcomeSkipped
+		}
+	}
+	return r
+}
+
+func (b *batch) attempt(file *tree.File, work func(in input) (result, error)) (result, error) {
+	if file.Err != nil {
+		return nil, file.Err
+	}
+	f, info, err := tree.OpenRegular(file.Real[0])
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	if !file.Named && !b.objects && isObjectOrArchive(f, info.Size()) {
+		return nil, reason.Refuse(reason.Object, "an object or archive: a linker merges only its own SFrame version, so these need --objects")
+	}
+	return work(input{f, info, file})
+}
+
+func isObjectOrArchive(f *os.File, size int64) bool {
+	file, _ := elffile.Open(f, size)
+	return file != nil && file.IsObject() || file == nil && ar.Is(f)
+}
+
+// tally counts a file, and reports whether it is worth a word.
+func (b *batch) tally(a *app, o *outcome) bool {
+	if b.counts[o.Outcome]++; o.found {
+		a.found()
+	}
+	if o.Outcome != outcomeSkipped {
+		return true
+	}
+	b.reasons[o.Reason]++
+	return b.json || !b.quiet && (o.Reason != reason.NotELF || b.verbose)
+}
+
+func (b *batch) report(a *app, r result) {
+	o := r.head()
+	switch {
+	case b.json:
+		writeJSON(a.out, r)
+	case o.Outcome == outcomeSkipped:
+		a.printf("%s: skipped (%s): %s\n", o.File, o.Reason, o.Message)
+	case !b.quiet || o.found:
+		r.print(a)
+	}
+	if o.Outcome == outcomeError {
+		a.trouble("%s: %s", string(o.File), string(o.Message))
+	}
+	for _, warning := range o.Warnings {
+		if !b.json {
+			a.note("%s: warning: %s", string(o.File), string(warning))
+		}
+	}
+}
+
+// summarise closes a run over trees. With JSON it goes to standard error.
+func (b *batch) summarise(a *app, figures string) {
+	if !b.Recursive || b.quiet {
+		return
+	}
+	list := func(counts map[string]int) (parts []string, total int) {
+		for _, name := range slices.Sorted(maps.Keys(counts)) {
+			parts, total = append(parts, fmt.Sprintf("%d %s", counts[name], name)), total+counts[name]
+		}
+		return parts, total
+	}
+	outcomes, total := list(b.counts)
+	reasons, _ := list(b.reasons)
+	line := count(total, "file") + when(total != 0, ": ") + strings.Join(outcomes, ", ") +
+		when(len(reasons) != 0, "; skipped for: "+strings.Join(reasons, ", ")) + when(figures != "", "; "+figures)
+	if b.json {
+		a.note("%s", line)
+	} else {
+		a.printf("%s\n", line)
+	}
+}

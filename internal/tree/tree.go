@@ -1,0 +1,150 @@
+// Package tree turns command-line paths into the files to work on.
+package tree
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+)
+
+// File is one inode.
+type File struct {
+	Path  string   // the first name met, as the user would write it
+	Real  []string // its distinct directory entries among the paths, without symlinks
+	Named bool     // on the command line, not only found in a directory
+	Size  int64
+	Err   error // it could not be looked at; all else but Path is unset
+}
+
+// Options adjust Collect.
+type Options struct {
+	Recursive bool
+	// Exclude holds globs for names in directories. One with a slash is matched
+	// against the path, from the directory given or in full; others against the name.
+	Exclude []string
+}
+
+var (
+	errDirectory  = errors.New("is a directory (use -r to go into it)")
+	errNotRegular = errors.New("not a regular file")
+)
+
+type collector struct {
+	Options
+	files   []*File
+	byInode map[inode]*File
+	seen    map[string]bool
+}
+
+// Collect returns each inode once, in the order of the paths and by name within
+// a directory. It follows a symlink that is named, and none that it finds.
+func Collect(paths []string, o Options) ([]*File, error) {
+	for _, glob := range o.Exclude {
+		if _, err := path.Match(glob, ""); err != nil {
+			return nil, errors.New("invalid glob " + glob)
+		}
+	}
+	c := collector{Options: o, byInode: map[inode]*File{}, seen: map[string]bool{}}
+	for _, name := range paths {
+		resolved, err := filepath.EvalSymlinks(name)
+		if err == nil {
+			resolved, err = filepath.Abs(resolved)
+		}
+		var info fs.FileInfo
+		if err == nil {
+			info, err = os.Lstat(resolved)
+		}
+		switch {
+		case err != nil:
+			c.fail(name, err)
+		case info.IsDir() && o.Recursive:
+			c.walk(name, resolved, "")
+		case info.IsDir():
+			c.fail(name, errDirectory)
+		case !info.Mode().IsRegular():
+			c.fail(name, errNotRegular)
+		default:
+			c.add(name, resolved, info).Named = true
+		}
+	}
+	return c.files, nil
+}
+
+func (c *collector) fail(name string, err error) {
+	c.files = append(c.files, &File{Path: name, Err: WithoutPath(err)})
+}
+
+func (c *collector) add(name, resolved string, info fs.FileInfo) *File {
+	id := inodeOf(resolved, info)
+	f := c.byInode[id]
+	if f == nil {
+		f = &File{Path: name, Size: info.Size()}
+		c.byInode[id], c.files = f, append(c.files, f)
+	}
+	if !c.seen[resolved] {
+		c.seen[resolved], f.Real = true, append(f.Real, resolved)
+	}
+	return f
+}
+
+func (c *collector) walk(dir, resolved, relative string) {
+	entries, err := os.ReadDir(resolved)
+	if err != nil {
+		c.fail(dir, err)
+	}
+	for _, entry := range entries {
+		// Not filepath.Join: cleaning would misread ".." behind a symlink.
+		name := strings.TrimSuffix(dir, string(filepath.Separator)) + string(filepath.Separator) + entry.Name()
+		inner := path.Join(relative, entry.Name())
+		switch {
+		case c.excluded(filepath.ToSlash(name), inner):
+		case entry.IsDir():
+			c.walk(name, filepath.Join(resolved, entry.Name()), inner)
+		case entry.Type().IsRegular():
+			if info, err := entry.Info(); err != nil {
+				c.fail(name, err)
+			} else {
+				c.add(name, filepath.Join(resolved, entry.Name()), info)
+			}
+		}
+	}
+}
+
+func (c *collector) excluded(full, relative string) bool {
+	for _, glob := range c.Exclude {
+		glob = strings.TrimSuffix(glob, "/")
+		for _, candidate := range []string{path.Base(relative), relative, "/" + relative, "./" + relative, full} {
+			if matched, _ := path.Match(glob, candidate); matched {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// OpenRegular opens a file for reading. It does not wait for a pipe's writer.
+func OpenRegular(name string) (*os.File, fs.FileInfo, error) {
+	f, err := os.OpenFile(name, os.O_RDONLY|nonBlocking, 0)
+	if err != nil {
+		return nil, nil, WithoutPath(err)
+	}
+	info, err := f.Stat()
+	if err == nil && !info.Mode().IsRegular() {
+		err = errNotRegular
+	}
+	if err != nil {
+		return nil, nil, errors.Join(WithoutPath(err), f.Close())
+	}
+	return f, info, nil
+}
+
+// WithoutPath strips the file name from an error whose reporter names the file.
+func WithoutPath(err error) error {
+	if e, ok := err.(*fs.PathError); ok { //nolint:errorlint // a wrapped one is about another file
+		return e.Err
+	}
+	return err
+}
