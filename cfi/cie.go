@@ -19,6 +19,7 @@ type cie struct {
 	hasAugData   bool
 	signal, keyB bool
 	wideID       bool
+	tracked      uint64 // a bit for each register below 64 whose rule matters
 
 	initial    state
 	remembered []state
@@ -33,11 +34,12 @@ func (s *Section) parseCIE(at int, r record) *cie {
 	if c.headerErr = d.err; c.headerErr != nil {
 		return c
 	}
-	e := Evaluator{cie: c, code: d}
-	if _, advanced := e.run(); advanced {
+	c.tracked = 1<<s.config.SP | 1<<s.config.FP | 1<<c.returnColumn | 1<<raSignState
+	e := Evaluator{cie: c, code: d, end: 1}
+	if e.run(); e.row.End != 0 {
 		e.fail(d.at, errors.New("the CIE's instructions advance the location"))
 	}
-	c.initial, c.remembered, c.runErr = e.state, slices.Clip(e.remembered), e.err
+	c.initial, c.remembered, c.runErr = state{e.row.Rules, e.cfaOffset}, slices.Clip(e.remembered), e.err
 	return c
 }
 

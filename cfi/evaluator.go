@@ -64,52 +64,43 @@ type state struct {
 // Evaluator yields the rows of one FDE after another, without allocating for a
 // row. The zero value is ready for Reset. It belongs to one goroutine.
 type Evaluator struct {
+	row        Row // its Rules are the state, and its End the location
+	cfaOffset  int64
 	cie        *cie
 	code       decoder
-	state      state
 	remembered []state
 	inherited  []state // what the CIE remembered, below our own
-	changed    bool    // an instruction has touched a tracked rule
-
-	start, location, end uint64
-	row                  Row
-	rows                 int
-	err                  error
+	start, end uint64
+	rows       int
+	err        error
 }
 
 // Reset starts on f.
 func (e *Evaluator) Reset(f *FDE) {
 	c := f.cie
 	e.cie, e.code, e.err = c, c.section.decoder(int(f.code), int(f.end)), c.runErr
-	e.state, e.remembered, e.inherited = c.initial, e.remembered[:0], c.remembered
-	e.start, e.location, e.end, e.rows = f.Start, f.Start, f.Start+f.Size, 0
-	e.row.End = f.Start
-	if e.err == nil {
-		e.advance()
-	}
+	e.row.Rules, e.cfaOffset, e.remembered, e.inherited = c.initial.Rules, c.initial.cfaOffset, e.remembered[:0], c.remembered
+	e.start, e.row.End, e.end, e.rows = f.Start, f.Start, f.Start+f.Size, 0
 }
 
 // Next moves to the next row. Rows are not empty, and follow each other without
 // a gap from the start of the FDE to its end, or to the place of Err.
 func (e *Evaluator) Next() bool {
-	if e.row.End == e.location {
+	if e.row.End >= e.end || e.err != nil {
 		return false
 	}
-	e.row.Start, e.row.End, e.row.Rules = e.row.End, e.location, e.state.Rules
-	if e.rows++; e.rows >= maxFuncRows && e.location < e.end {
+	if e.rows++; e.rows > maxFuncRows {
 		e.fail(e.code.at, fmt.Errorf("the function has over %d rows", maxFuncRows))
+		return false
 	}
-	// Most instructions are about other registers; the row goes on over those.
-	for e.err == nil && e.location < e.end {
-		if e.advance(); e.changed {
-			break
-		}
-		e.row.End = e.location
+	if e.row.Start = e.row.End; !e.run() && e.err == nil {
+		e.row.End = e.end
 	}
-	return true
+	e.row.End = min(e.row.End, e.end)
+	return e.err == nil
 }
 
-// Row returns the current row. It is valid until the next call of Next.
+// Row returns the current row. It is valid until the next call of Next, and must not be changed.
 func (e *Evaluator) Row() *Row { return &e.row }
 
 // Err returns the *Error that ended the rows early, if any.
@@ -118,16 +109,6 @@ func (e *Evaluator) Err() error { return e.err }
 func (e *Evaluator) fail(at int, err error) {
 	if e.err == nil {
 		e.err = &Error{Offset: at, Err: err}
-	}
-}
-
-// advance runs the instructions for the current location and moves to the next.
-func (e *Evaluator) advance() {
-	e.changed = false
-	if next, advanced := e.run(); advanced {
-		e.location = min(next, e.end)
-	} else if e.err == nil {
-		e.location = e.end
 	}
 }
 
@@ -169,50 +150,62 @@ const (
 	raSignState = 34 // AArch64's pseudo-register
 )
 
-// run executes instructions until one moves the location forward, and returns where to.
-func (e *Evaluator) run() (next uint64, advanced bool) {
-	d := &e.code
-	for d.at < len(d.data) {
-		at, op := d.at, d.data[d.at]
-		d.at++
-		next = e.location
+// run executes the instructions of one row. Once the location has moved, it goes
+// on over those that touch no tracked rule, which is most, and stops before
+// any other. It reports false if the instructions ran out first.
+func (e *Evaluator) run() (stopped bool) {
+	// The common instructions work on local copies, which stay in registers.
+	data, at, tracked := e.code.data, e.code.at, e.cie.tracked
+	start, location := e.row.Start, e.row.Start
+	for at < len(data) && location < e.end {
+		op, short := data[at], at+1 < len(data) && data[at+1] < 0x80
 		switch {
-		case op >= opRestore:
-			e.restore(uint64(op - opRestore))
-		case op >= opOffset:
-			if reg, offset := uint64(op-opOffset), d.uleb(); e.tracked(reg) {
-				e.set(reg, Rule{Kind: AtCFA, Offset: e.factored(int64(offset))})
-			}
-		case op >= opAdvanceLoc:
-			next = e.after(uint64(op - opAdvanceLoc))
-		case op == opDefCFAOffset:
-			e.setCFAOffset(int64(d.uleb()))
-		case op == opNop:
+		case op&0xc0 == opAdvanceLoc:
+			location, at = e.after(location, uint64(op&0x3f)), at+1
+		case op == opDefCFAOffset && short && location == start:
+			e.setCFAOffset(int64(data[at+1]))
+			at += 2
+		case op&0xc0 == opOffset && short && tracked>>(op&0x3f)&1 == 0:
+			at += 2
+		case op == opNop, op >= opRestore && tracked>>(op&0x3f)&1 == 0:
+			at++
+		case location != start:
+			e.code.at, e.row.End = at, location
+			return true
 		default:
-			next = e.execute(op)
-		}
-		if d.err != nil {
-			e.fail(at, d.err)
-			return 0, false
-		}
-		if next != e.location {
-			return next, true
+			e.code.at = at + 1
+			if location = e.execute(op); e.code.err != nil {
+				e.fail(at, e.code.err)
+				return true
+			}
+			at = e.code.at
 		}
 	}
-	return 0, false
+	e.code.at, e.row.End = at, location
+	return at < len(data)
 }
 
 // execute runs one of the less common instructions and returns the location after it.
 func (e *Evaluator) execute(op byte) uint64 {
-	d := &e.code
+	d, location := &e.code, e.row.Start
+	switch op & 0xc0 {
+	case opOffset:
+		e.set(uint64(op&0x3f), Rule{Kind: AtCFA, Offset: e.factored(int64(d.uleb()))})
+		return location
+	case opRestore:
+		e.restore(uint64(op & 0x3f))
+		return location
+	}
 	switch op {
+	case opDefCFAOffset:
+		e.setCFAOffset(int64(d.uleb()))
 	case opAdvanceLoc1, opAdvanceLoc2, opAdvanceLoc4:
-		return e.after(d.uint(1 << (op - opAdvanceLoc1)))
+		return e.after(location, d.uint(1<<(op-opAdvanceLoc1)))
 	case opMIPSAdvanceLoc8:
-		return e.after(d.uint(8))
+		return e.after(location, d.uint(8))
 	case opSetLoc:
 		next := e.cie.section.pointer(d, e.cie.encoding, e.start)
-		if next < e.location {
+		if next < location {
 			d.fail(errors.New("DW_CFA_set_loc goes backwards"))
 		}
 		return next
@@ -221,11 +214,11 @@ func (e *Evaluator) execute(op byte) uint64 {
 	case opDefCFASF:
 		e.setCFA(d.uleb(), e.factored(d.sleb()))
 	case opDefCFARegister:
-		e.setCFA(d.uleb(), e.state.cfaOffset)
+		e.setCFA(d.uleb(), e.cfaOffset)
 	case opDefCFAOffsetSF:
 		e.setCFAOffset(e.factored(d.sleb()))
 	case opDefCFAExpression:
-		e.state.CFA, e.changed = e.expression(ValueExpression), true
+		e.row.CFA = e.expression(ValueExpression)
 	case opRememberState:
 		e.remember()
 	case opRestoreState:
@@ -239,7 +232,7 @@ func (e *Evaluator) execute(op byte) uint64 {
 	default:
 		e.executeRegisterRule(op)
 	}
-	return e.location
+	return location
 }
 
 func (e *Evaluator) executeRegisterRule(op byte) {
@@ -275,9 +268,9 @@ func unknownOpcode(op byte) error { return fmt.Errorf("unknown opcode %#02x", op
 func register(n uint64) uint16 { return uint16(min(n, math.MaxUint16)) }
 
 // after returns the location delta code units on; an overflow lands past any end.
-func (e *Evaluator) after(delta uint64) uint64 {
+func (e *Evaluator) after(location, delta uint64) uint64 {
 	high, bytes := bits.Mul64(delta, e.cie.codeAlign)
-	if next := e.location + bytes; high == 0 && next >= e.location {
+	if next := location + bytes; high == 0 && next >= location {
 		return next
 	}
 	return math.MaxUint64
@@ -293,19 +286,14 @@ func (e *Evaluator) expression(kind Kind) Rule {
 }
 
 func (e *Evaluator) setCFA(reg uint64, offset int64) {
-	e.state.CFA = Rule{Kind: RegisterPlus, Reg: register(reg), Offset: offset}
-	e.state.cfaOffset, e.changed = offset, true
+	e.row.CFA = Rule{Kind: RegisterPlus, Reg: register(reg), Offset: offset}
+	e.cfaOffset = offset
 }
 
 func (e *Evaluator) setCFAOffset(offset int64) {
-	if e.state.cfaOffset = offset; e.state.CFA.Kind == RegisterPlus {
-		e.state.CFA.Offset, e.changed = offset, true
+	if e.cfaOffset = offset; e.row.CFA.Kind == RegisterPlus {
+		e.row.CFA.Offset = offset
 	}
-}
-
-func (e *Evaluator) tracked(reg uint64) bool {
-	c := &e.cie.section.config
-	return reg == uint64(c.FP) || reg == uint64(e.cie.returnColumn) || reg == uint64(c.SP) || reg == raSignState
 }
 
 func (e *Evaluator) set(reg uint64, rule Rule) {
@@ -318,16 +306,16 @@ func (e *Evaluator) restore(reg uint64) { e.assign(reg, &e.cie.initial.Rules) }
 func (e *Evaluator) assign(reg uint64, rules *Rules) {
 	c := &e.cie.section.config
 	if reg == uint64(c.FP) {
-		e.state.FP, e.changed = rules.FP, true
+		e.row.FP = rules.FP
 	}
 	if reg == uint64(e.cie.returnColumn) {
-		e.state.RA, e.changed = rules.RA, true
+		e.row.RA = rules.RA
 	}
 	if reg == uint64(c.SP) {
-		e.state.SP, e.changed = rules.SP, true
+		e.row.SP = rules.SP
 	}
 	if reg == raSignState && c.SignsRA {
-		e.state.Signing, e.changed = rules.Signing, true
+		e.row.Signing = rules.Signing
 	}
 }
 
@@ -351,11 +339,10 @@ func (e *Evaluator) negateSigning(op byte) {
 	case !e.cie.section.config.SignsRA:
 		e.code.fail(unknownOpcode(op))
 	case op == opNegateRAState:
-		e.state.Signing ^= Signed
+		e.row.Signing ^= Signed
 	default:
-		e.state.Signing ^= SignedWithPC
+		e.row.Signing ^= SignedWithPC
 	}
-	e.changed = true
 }
 
 func (e *Evaluator) remember() {
@@ -363,7 +350,7 @@ func (e *Evaluator) remember() {
 		e.code.fail(fmt.Errorf("DW_CFA_remember_state nests deeper than %d", maxStateDepth))
 		return
 	}
-	e.remembered = append(e.remembered, e.state)
+	e.remembered = append(e.remembered, state{e.row.Rules, e.cfaOffset})
 }
 
 func (e *Evaluator) recall() {
@@ -376,5 +363,5 @@ func (e *Evaluator) recall() {
 		e.code.fail(errors.New("DW_CFA_restore_state has nothing to restore"))
 		return
 	}
-	e.state, *stack, e.changed = (*stack)[n-1], (*stack)[:n-1], true
+	e.row.Rules, e.cfaOffset, *stack = (*stack)[n-1].Rules, (*stack)[n-1].cfaOffset, (*stack)[:n-1]
 }

@@ -254,8 +254,13 @@ func (p *parser) parseFDE(r record) error {
 	}
 	d := p.decoder(r.body, r.end)
 	f := FDE{cie: c, end: uint32(r.end)}
-	f.Start = p.pointer(&d, c.encoding, 0)
-	f.Size = d.encoded(c.encoding)
+	if c.encoding == pePCRel|peS32 && r.end-r.body >= 8 { // what every toolchain writes
+		f.Start = p.config.Addr + uint64(r.body) + uint64(int32(p.order.U32(p.data[r.body:])))
+		f.Size = uint64(int32(p.order.U32(p.data[r.body+4:])))
+		d.at += 8
+	} else {
+		f.Start, f.Size = p.pointer(&d, c.encoding, 0), d.encoded(c.encoding)
+	}
 	if c.hasAugData {
 		d.bytes(d.uleb())
 	}

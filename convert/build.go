@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/sframegen/sframegen/emit"
 	"github.com/sframegen/sframegen/internal/program"
@@ -12,7 +13,8 @@ import (
 	"github.com/sframegen/sframegen/sframe"
 )
 
-// shardSize is how many functions one goroutine takes at a time.
+// shardSize is how many functions one goroutine takes at a time. A compact table
+// joins nothing across shards, so this must not depend on the number of cores.
 const shardSize = 2048
 
 var errCompactObject = reason.Refuse(reason.Object, "--compact is for linked files: a linker needs one FDE for each function")
@@ -45,7 +47,16 @@ func (c *Converter) build(ctx context.Context, p *program.Program) (*emit.Builde
 		report.StubBytes += uint64(run.Size)
 	}
 	shards := split(source.Funcs, stubs)
-	err = c.pool.Each(ctx, len(shards), func(i int) error { return shards[i].convert(p.Arch, o.Version) })
+	readers := sync.Pool{New: func() any { return p.NewPaddingReader() }}
+	err = c.pool.Each(ctx, len(shards), func(i int) error {
+		if !o.Compact {
+			return shards[i].convert(p.Arch, o.Version)
+		}
+		padding := readers.Get().(*program.PaddingReader)
+		defer readers.Put(padding)
+		shards[i].bridges = &bridges{program: p, unencoded: source.Unencoded, padding: padding}
+		return cmp.Or(shards[i].convert(p.Arch, o.Version), padding.Err())
+	})
 	for i := 0; i < len(shards) && err == nil; i++ {
 		err = table.Merge(shards[i].table)
 	}
@@ -54,9 +65,13 @@ func (c *Converter) build(ctx context.Context, p *program.Program) (*emit.Builde
 	}
 	summarise(report, p, source, shards)
 	if o.Compact {
-		if err := compact(table, p, report.Skips); err != nil {
-			return nil, nil, err
-		}
+		table.Compact(func(n int, work func(i int)) {
+			// Every part must be done, so this is not the place to stop early.
+			_ = c.pool.Each(context.WithoutCancel(ctx), n, func(i int) error {
+				work(i)
+				return nil
+			})
+		})
 	}
 	report.FDEs, report.TableSize = table.NumFuncs(), table.Size()
 	c.describeSkips(p, report.Skips)

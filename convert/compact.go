@@ -1,23 +1,32 @@
 package convert
 
 import (
-	"github.com/sframegen/sframegen/emit"
 	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/sframe"
 )
 
-// compact lets the table join functions across padding, within a segment.
-func compact(table *emit.Builder, p *program.Program, skips []Skip) error {
-	padding, segment := p.NewPaddingReader(), &program.Range{}
-	table.Compact(func(end, start uint64) bool {
-		if end > segment.End {
-			segment = p.Segments.Find(end - 1)
-		}
-		for len(skips) != 0 && skips[0].End <= end {
-			skips = skips[1:]
-		}
-		// An uncovered range may be all no-ops, but they run under another rule.
-		uncovered := len(skips) != 0 && skips[0].Start < start
-		return start < segment.End && !uncovered && padding.IsPadding(end, start)
-	})
-	return padding.Err()
+// bridges decides where one FDE of a compact table may run on into the next
+// function: across padding, within a segment.
+type bridges struct {
+	program   *program.Program
+	unencoded program.Ranges
+	padding   *program.PaddingReader
+	end       uint64 // of the last function; 0 if an uncovered range has followed it
+}
+
+// leadsTo is called for every function in turn.
+func (b *bridges) leadsTo(f sframe.Func) bool {
+	end := b.end
+	b.end = f.End()
+	if end == 0 || !b.program.Segments.Holds(end-1, f.End()) || b.unencoded.Overlaps(end, f.Start) {
+		return false
+	}
+	return b.padding.IsPadding(end, f.Start)
+}
+
+// interrupt notes an uncovered range. That may be all no-ops, but they run under another rule.
+func (b *bridges) interrupt() {
+	if b != nil {
+		b.end = 0
+	}
 }

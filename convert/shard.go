@@ -15,8 +15,9 @@ import (
 
 // shard converts a run of functions.
 type shard struct {
-	funcs []program.Func
-	stubs []stubRun
+	funcs   []program.Func
+	stubs   []stubRun
+	bridges *bridges // nil unless the table will be compact
 
 	table    *emit.Builder
 	skips    []Skip
@@ -57,6 +58,9 @@ func (s *shard) convert(a *arch.Arch, version sframe.Version) (err error) {
 }
 
 func (w *walker) add(f sframe.Func, rows []sframe.Row) {
+	if w.bridges != nil && w.bridges.leadsTo(f) {
+		w.table.Bridge()
+	}
 	if err := w.table.Add(f, rows); err != nil {
 		w.err = cmp.Or(w.err, err)
 	}
@@ -78,24 +82,50 @@ func (w *walker) function(fn *program.Func) {
 	w.piece = sframe.Func{Signal: fn.FDE.Signal(), KeyB: fn.FDE.KeyB()}
 	w.reset(fn.FDE)
 	var frame sframe.Frame
-	at := fn.Start
+	var last cfi.Rules // those of the last row in w.rows, if plain is set
+	at, plain := fn.Start, false
 	for at < fn.End && w.evaluator.Next() {
 		row := w.evaluator.Row()
 		end := min(row.End, fn.End)
 		if end <= at {
 			continue
 		}
-		if obstacle, period := w.translate(&frame, &row.Rules, at); period == 0 {
+		if plain && differsInCFAOffset(&row.Rules, &last) && w.moveCFA(at, end, row.CFA.Offset) {
+			at = end
+			continue
+		}
+		obstacle, period := w.translate(&frame, &row.Rules, at)
+		if period == 0 {
 			w.cover(at, end, &frame, obstacle)
 		} else {
 			w.coverPeriodic(at, end, &row.Rules, uint64(period))
 		}
-		at = end
+		plain = period == 0 && len(w.rows) != 0 && row.CFA.Kind == cfi.RegisterPlus && row.SP.Kind <= cfi.AtCFA && !frame.Outermost()
+		at, last = end, row.Rules
 	}
 	if at < fn.End {
 		w.skip(at, fn.End, Skip{Reason: reason.BadCFI, Detail: w.evaluator.Err().Error()})
 	}
 	w.flush()
+}
+
+// differsInCFAOffset reports whether that is the only difference, if any.
+func differsInCFAOffset(a, b *cfi.Rules) bool {
+	return a.CFA.Kind == b.CFA.Kind && a.CFA.Reg == b.CFA.Reg && a.FP == b.FP && a.RA == b.RA && a.SP == b.SP && a.Signing == b.Signing
+}
+
+// moveCFA is a short cut for most rows, the pushes and pops: it repeats the last
+// row with another CFA offset. It declines any offset that needs a closer look.
+func (w *walker) moveCFA(start, end uint64, offset int64) bool {
+	if offset < int64(w.arch.CFABias) || offset > math.MaxInt32 || int32(offset)&(w.arch.CFAScale-1) != 0 || end-w.piece.Start > math.MaxUint32 {
+		return false
+	}
+	if n := len(w.rows); w.rows[n-1].CFA.Offset != int32(offset) {
+		w.rows = append(w.rows, w.rows[n-1])
+		w.rows[n].Offset, w.rows[n].CFA.Offset = uint32(start-w.piece.Start), int32(offset)
+	}
+	w.end = end
+	return true
 }
 
 // cover gives [start, end) a row, unless there is an obstacle or the version has one.
@@ -170,6 +200,7 @@ func (w *walker) flush() {
 
 func (w *walker) skip(start, end uint64, s Skip) {
 	w.flush()
+	w.bridges.interrupt()
 	s.Start, s.End, s.FuncStart = start, end, w.fn.Start
 	if n := len(w.skips); n != 0 {
 		if last := &w.skips[n-1]; last.End == start && last.FuncStart == s.FuncStart && last.Reason == s.Reason && last.InV3 == s.InV3 {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/wire"
 )
 
 const (
@@ -39,13 +40,24 @@ func (l *linked) addFrontPage() (bool, error) {
 		blocks = blocks[:i]
 	}
 	end, oldEnd := elffile.HeaderSize+uint64(l.wanted())*elffile.ProgSize, l.progsEnd()
+	if len(blocks) != 0 {
+		oldEnd = blocks[len(blocks)-1].end()
+	}
+	// Cores hold only the first page, so the build ID must come along.
+	if id := l.in.Section(".note.gnu.build-id"); id != nil && id.Off >= oldEnd && id.Off < minPage {
+		stray, err := l.strayNote(l.sections[id.Index])
+		if stray == nil {
+			return false, err
+		}
+		blocks = append(blocks, *stray)
+	}
 	offsets := make([]uint64, len(blocks))
 	for i, b := range blocks {
 		offsets[i] = end + (b.off-end)%b.align
-		end, oldEnd = offsets[i]+b.size, b.end()
+		end = offsets[i] + b.size
 	}
-	if id := l.in.Section(".note.gnu.build-id"); end > minPage || id != nil && id.Off >= oldEnd && id.Off < minPage {
-		return false, nil // cores would lose the build ID
+	if end > minPage {
+		return false, nil
 	}
 	l.oldHeader = &oldHeader{addr: first.Vaddr, off: size, header: l.in.Header, progs: l.in.Progs}
 	l.shiftAll(size)
@@ -59,6 +71,20 @@ func (l *linked) addFrontPage() (bool, error) {
 	})
 	l.placeProgs(elffile.Prog{Off: elffile.HeaderSize, Vaddr: first.Vaddr + elffile.HeaderSize})
 	return true, nil
+}
+
+// strayNote returns a note as a block if it can leave its place amid other
+// sections, where patchelf puts it. Strip would not keep the old copy there.
+func (l *linked) strayNote(s *section) (*block, error) {
+	alone := slices.ContainsFunc(l.progs, func(p elffile.Prog) bool { return p.Type == elf.PT_NOTE && p.Off == s.Off && p.Filesz == s.Size })
+	if _, movable := l.reluctance(s); !movable || !alone || s.Type != elf.SHT_NOTE {
+		return nil, nil
+	}
+	b := block{sections: []*section{s}, off: s.Off, size: s.Size, align: wire.Align}
+	if pinned, err := l.findPinned([]block{b}); err != nil || pinned[s] {
+		return nil, err
+	}
+	return &b, nil
 }
 
 // shiftAll inserts size bytes at the start of the file and of the first segment.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/reason"
@@ -42,18 +43,34 @@ func (e *editor) editLinked(content func(addr uint64) ([]byte, error)) (*Result,
 	if err != nil {
 		return nil, err
 	}
-	if content != nil {
-		if err := l.makeRoom(); err != nil {
-			return nil, err
-		}
+	if err := l.copyKept(content != nil); err != nil {
+		return nil, err
 	}
-	l.out.Copy(l.shift, l.in.R, 0, l.kept)
 	end, err := l.fillSegment(content)
 	if err != nil {
 		return nil, err
 	}
 	l.fitProgs()
 	return l.finish(end, tail)
+}
+
+// copyKept writes the bulk of the file. Making room may read all the code, so for
+// a large file in which nothing can shift, it goes on while the kernel copies.
+func (l *linked) copyKept(needsRoom bool) (err error) {
+	const worthOverlapping = 4 << 20
+	var copying sync.WaitGroup
+	defer copying.Wait()
+	early := l.in.Type() == elf.ET_DYN && l.kept >= worthOverlapping
+	if early {
+		copying.Go(func() { l.out.Copy(0, l.in.R, 0, l.kept) })
+	}
+	if needsRoom {
+		err = l.makeRoom()
+	}
+	if !early && err == nil {
+		l.out.Copy(l.shift, l.in.R, 0, l.kept)
+	}
+	return err
 }
 
 func (l *linked) loads() []*elffile.Prog {

@@ -64,9 +64,8 @@ func (f *pinFinder) scanSymbols(movable map[uint32]*section) error {
 	tables, err := f.symbolTables()
 	last := slices.Max(slices.Collect(maps.Keys(movable)))
 	for _, t := range tables {
-		for i := range t.Len() {
-			symbol := t.At(i)
-			if symbol.Section == 0 || symbol.Section > last || symbol.Type() == elf.STT_SECTION {
+		for _, symbol := range t.InSections(1, last) {
+			if symbol.Type() == elf.STT_SECTION {
 				continue
 			}
 			s := movable[symbol.Section]

@@ -58,16 +58,13 @@ func (e *editor) symbolTables() ([]*symbolTable, error) {
 	return e.symbols, nil
 }
 
-// editSymbols lets edit change every symbol that lies in a section.
-func (e *editor) editSymbols(edit func(s *elffile.Symbol)) error {
+// editSymbols lets edit change the symbols of the sections from first to last.
+func (e *editor) editSymbols(first, last uint32, edit func(s elffile.Symbol) elffile.Symbol) error {
 	tables, err := e.symbolTables()
 	for _, t := range tables {
-		for i := range t.Len() {
-			if s := t.At(i); s.Section != 0 {
-				edited := s
-				if edit(&edited); edited != s {
-					t.set(i, edited)
-				}
+		for i, s := range t.InSections(first, last) {
+			if edited := edit(s); edited != s {
+				t.set(i, edited)
 			}
 		}
 		if t.tooNarrow {
@@ -109,14 +106,20 @@ func (e *editor) renumber() error {
 			}
 		}
 	}
-	return e.editSymbols(func(s *elffile.Symbol) {
-		if s.Section = translate(s.Section); s.Section != 0 {
-			return
+	first, last := uint32(len(indexes)), uint32(0)
+	for old, index := range indexes {
+		if index != uint32(old) {
+			first, last = min(first, uint32(old)), uint32(old)
 		}
-		// Its section is gone. It stays, so that no symbol index changes.
-		if s.Special = elf.SHN_ABS; s.Type() == elf.STT_SECTION {
-			s.Info = elf.ST_INFO(elf.STB_LOCAL, elf.STT_NOTYPE)
+	}
+	return e.editSymbols(first, last, func(s elffile.Symbol) elffile.Symbol {
+		// A symbol whose section is gone stays, so that no symbol index changes.
+		if s.Section = translate(s.Section); s.Section == 0 {
+			if s.Special = elf.SHN_ABS; s.Type() == elf.STT_SECTION {
+				s.Info = elf.ST_INFO(elf.STB_LOCAL, elf.STT_NOTYPE)
+			}
 		}
+		return s
 	})
 }
 

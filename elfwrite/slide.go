@@ -291,14 +291,12 @@ func (l *linked) followMoves() error {
 		}
 	}
 	last := slices.Max(slices.Collect(maps.Keys(moved)))
-	return l.editSymbols(func(symbol *elffile.Symbol) {
-		if symbol.Section > last {
-			return
-		}
+	return l.editSymbols(1, last, func(symbol elffile.Symbol) elffile.Symbol {
 		// __ehdr_start has the index of the first section, but lies outside it.
 		if s := moved[symbol.Section]; s != nil && symbol.Value >= s.old.Addr && symbol.Value <= s.old.Addr+s.old.Size {
 			symbol.Value += s.Addr - s.old.Addr
 		}
+		return symbol
 	})
 }
 

@@ -25,6 +25,7 @@ type Builder struct {
 	layout *wire.Layout
 	parts  []*part // merged builders stay apart, so that nothing is copied
 	end    uint64
+	bridge bool
 }
 
 type part struct {
@@ -37,6 +38,7 @@ type entry struct {
 	start    uint64
 	wire.FDE        // RowsOff counts from the start of part.lists
 	listLen  uint32 // of the attribute and the rows
+	bridged  bool   // it may be joined to the entry before it
 	signal   bool   // even if the version cannot say so
 }
 
@@ -71,6 +73,7 @@ func (b *Builder) Add(f sframe.Func, rows []sframe.Row) error {
 		n := int(b.layout.MaxRows)
 		b.encode(slice(f, rows, 0, n))
 		f, rows = slice(f, rows, n, len(rows))
+		b.Bridge()
 	}
 	b.encode(f, rows)
 	return nil
@@ -96,7 +99,7 @@ func (b *Builder) validate(f *sframe.Func, rows []sframe.Row) error {
 		if i > 0 && rows[i].Offset <= rows[i-1].Offset {
 			return errors.New("its rows do not ascend")
 		}
-		if b.defaultObstacle(&rows[i].Frame) == "" {
+		if i > 0 && b.onlyMovesCFA(&rows[i].Frame, &rows[i-1].Frame) || b.defaultObstacle(&rows[i].Frame) == "" {
 			continue
 		}
 		if obstacle := b.Obstacle(&rows[i].Frame); obstacle != "" {
@@ -138,7 +141,7 @@ func unroll(f sframe.Func, block []sframe.Row) (sframe.Func, []sframe.Row) {
 
 // Grow makes room for this many more functions of ordinary size.
 func (b *Builder) Grow(funcs int) {
-	const ordinaryList = 48
+	const ordinaryList = 56
 	b.parts = append(b.parts, &part{entries: make([]entry, 0, funcs), lists: make([]byte, 0, funcs*ordinaryList)})
 }
 
@@ -148,7 +151,7 @@ func (b *Builder) encode(f sframe.Func, rows []sframe.Row) {
 	}
 	p := b.parts[len(b.parts)-1]
 	code := widthCode(rows[len(rows)-1].Offset)
-	e := entry{start: f.Start, signal: f.Signal, FDE: wire.FDE{Size: f.Size, RowsOff: uint32(len(p.lists)), NumRows: uint32(len(rows)), Info: code, Repeat: f.Repeat}}
+	e := entry{start: f.Start, signal: f.Signal, bridged: b.bridge, FDE: wire.FDE{Size: f.Size, RowsOff: uint32(len(p.lists)), NumRows: uint32(len(rows)), Info: code, Repeat: f.Repeat}}
 	if f.Repeat != 0 {
 		e.Info |= wire.FuncPCMask
 	}
@@ -166,12 +169,9 @@ func (b *Builder) encode(f sframe.Func, rows []sframe.Row) {
 		p.flexible[len(p.entries)] = slices.Clone(rows)
 	}
 	list := b.layout.AppendAttr(p.lists, b.arch.Order, e.FDE)
-	for i := range rows {
-		list = b.arch.Order.Append(list, 1<<code, uint64(rows[i].Offset))
-		list = b.appendFrame(list, &rows[i].Frame, f.Flexible)
-	}
+	list = b.appendRows(list, rows, 1<<code, f.Flexible)
 	e.listLen = uint32(len(list) - len(p.lists))
-	p.lists, p.entries, b.end = list, append(p.entries, e), f.End()
+	p.lists, p.entries, b.end, b.bridge = list, append(p.entries, e), f.End(), false
 }
 
 // Merge moves the functions of other, which must all lie behind b's, into b.

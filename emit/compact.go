@@ -2,10 +2,15 @@ package emit
 
 import (
 	"math"
+	"sync"
 
 	"github.com/sframegen/sframegen/internal/wire"
 	"github.com/sframegen/sframegen/sframe"
 )
+
+// Bridge allows Compact to join the next function that is added to the last one,
+// and so to cover any bytes between them. Builders that are merged stay apart.
+func (b *Builder) Bridge() { b.bridge = true }
 
 // Compact makes the table smaller without changing the rule at any covered
 // address. Afterwards an FDE is no longer a function, so it suits linked files only.
@@ -15,25 +20,56 @@ import (
 // bytes. Big-endian tables share nothing: libsframe swaps a list once for every
 // FDE that names it.
 //
-// joinable is asked, in ascending order, whether one FDE may go from code that
-// ends at end on to code that begins at start, which may be the same address.
-func (b *Builder) Compact(joinable func(end, start uint64) bool) {
-	whole := b.flatten()
-	j := joiner{Builder: b, lists: string(whole.lists), out: &part{lists: make([]byte, 0, len(whole.lists))}}
-	sharers := j.countSharers(whole.entries)
-	for from, to := 0, 0; from < len(whole.entries); from = to {
-		for to++; to < len(whole.entries); to++ {
-			first, last, next := &whole.entries[from], &whole.entries[to-1], &whole.entries[to]
-			if !sameKind(last, next) || next.end()-first.start > math.MaxUint32 || !joinable(last.end(), next.start) {
-				break
+// each must call work for 0 to n-1, in any order or in parallel. It may be nil.
+func (b *Builder) Compact(each func(n int, work func(i int))) {
+	if each == nil {
+		each = func(n int, work func(int)) {
+			for i := range n {
+				work(i)
 			}
 		}
-		j.join(whole.entries[from:to], sharers[from:to])
 	}
+	lists := make([]string, len(b.parts)) // as strings, they serve as keys without being copied again
+	each(len(b.parts), func(i int) {
+		b.parts[i] = b.narrowed(b.parts[i])
+		lists[i] = string(b.parts[i].lists)
+	})
+	sharers := b.countSharers(lists)
+	joiners := sync.Pool{New: func() any { return &joiner{Builder: b} }}
+	each(len(b.parts), func(i int) {
+		j := joiners.Get().(*joiner)
+		defer joiners.Put(j)
+		j.rewrite(b.parts[i], lists[i], sharers[i])
+	})
 	if !b.arch.Order.Big {
-		share(j.out)
+		b.share()
 	}
-	b.parts = []*part{j.out}
+}
+
+// countSharers returns, for each function of each part, how many have its row list.
+func (b *Builder) countSharers(lists []string) [][]uint32 {
+	ids, counts := make(map[string]uint32, b.NumFuncs()/2), []uint32{}
+	sharers := make([][]uint32, len(b.parts))
+	for n, p := range b.parts {
+		sharers[n] = make([]uint32, len(p.entries))
+		for i := range p.entries {
+			list := lists[n][p.entries[i].RowsOff:][:p.entries[i].listLen]
+			id, seen := ids[list]
+			if !seen {
+				if id, counts = uint32(len(counts)), append(counts, 0); !b.arch.Order.Big {
+					ids[list] = id
+				}
+			}
+			sharers[n][i] = id
+			counts[id]++
+		}
+	}
+	for _, part := range sharers {
+		for i, id := range part {
+			part[i] = counts[id]
+		}
+	}
+	return sharers
 }
 
 // standsAlone reports whether readers need the FDE's own bounds.
@@ -43,22 +79,24 @@ func sameKind(a, b *entry) bool {
 	return !a.standsAlone() && !b.standsAlone() && (a.Info^b.Info)&wire.FuncKeyB == 0 && a.Info2 == b.Info2
 }
 
-// flatten returns all functions in one part, with flexible ones narrowed.
-func (b *Builder) flatten() *part {
-	whole := &part{entries: make([]entry, 0, b.NumFuncs()), lists: make([]byte, 0, b.Size())}
-	target := Builder{arch: b.arch, layout: b.layout, parts: []*part{whole}}
-	for _, p := range b.parts {
-		for i, e := range p.entries {
-			if e.Info2 == wire.FuncFlexible && !e.standsAlone() && p.flexible[i] != nil {
-				target.addNarrowed(sframe.Func{Start: e.start, Size: e.Size, KeyB: e.Info&wire.FuncKeyB != 0}, p.flexible[i])
-				continue
-			}
-			list := p.lists[e.RowsOff:][:e.listLen]
-			e.RowsOff = uint32(len(whole.lists))
-			whole.entries, whole.lists = append(whole.entries, e), append(whole.lists, list...)
-		}
+// narrowed returns p with no more of each function flexible than pays.
+func (b *Builder) narrowed(p *part) *part {
+	if p.flexible == nil {
+		return p
 	}
-	return whole
+	out := &part{entries: make([]entry, 0, len(p.entries)), lists: make([]byte, 0, len(p.lists))}
+	target := Builder{arch: b.arch, layout: b.layout, parts: []*part{out}}
+	for i, e := range p.entries {
+		if rows := p.flexible[i]; rows != nil && !e.standsAlone() {
+			target.bridge = e.bridged
+			target.addNarrowed(sframe.Func{Start: e.start, Size: e.Size, KeyB: e.Info&wire.FuncKeyB != 0}, rows)
+			continue
+		}
+		list := p.lists[e.RowsOff:][:e.listLen]
+		e.RowsOff = uint32(len(out.lists))
+		out.entries, out.lists = append(out.entries, e), append(out.lists, list...)
+	}
+	return out
 }
 
 // addNarrowed adds a flexible function as the cheapest series of flexible and default ones.
@@ -98,18 +136,21 @@ func (b *Builder) addNarrowed(f sframe.Func, rows []sframe.Row) {
 	}
 }
 
-// share keeps one copy of each row list.
-func share(p *part) {
-	lists, at := string(p.lists), make(map[string]uint32, len(p.entries))
-	p.lists = p.lists[:0]
-	for i := range p.entries {
-		e := &p.entries[i]
-		list := lists[e.RowsOff:][:e.listLen]
-		offset, seen := at[list]
-		if !seen {
-			offset = uint32(len(p.lists))
-			at[list], p.lists = offset, append(p.lists, list...)
+// share keeps one copy of each row list, and leaves a single part.
+func (b *Builder) share() {
+	whole := &part{entries: make([]entry, 0, b.NumFuncs()), lists: make([]byte, 0, b.Size()-b.NumFuncs()*b.layout.FDESize)}
+	at := make(map[string]uint32, cap(whole.entries)/2)
+	for _, p := range b.parts {
+		lists := string(p.lists)
+		for _, e := range p.entries {
+			list := lists[e.RowsOff:][:e.listLen]
+			var seen bool
+			if e.RowsOff, seen = at[list]; !seen {
+				e.RowsOff = uint32(len(whole.lists))
+				at[list], whole.lists = e.RowsOff, append(whole.lists, list...)
+			}
+			whole.entries = append(whole.entries, e)
 		}
-		e.RowsOff = offset
 	}
+	b.parts = []*part{whole}
 }

@@ -1,7 +1,9 @@
 package emit
 
 import (
+	"encoding/binary"
 	"math"
+	"slices"
 
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/wire"
@@ -135,6 +137,45 @@ func (w *words) saved(r sframe.Rule, flexible bool) {
 	}
 }
 
+// onlyMovesCFA reports whether f is previous with another CFA offset that fits.
+func (b *Builder) onlyMovesCFA(f, previous *sframe.Frame) bool {
+	return f.FP == previous.FP && f.RA == previous.RA && f.SignedRA == previous.SignedRA && b.cfaFits(f.CFA.Offset) &&
+		f.CFA.Base == previous.CFA.Base && f.CFA.Reg == previous.CFA.Reg && f.CFA.Deref == previous.CFA.Deref
+}
+
+func (b *Builder) cfaWord(offset int32) int32 {
+	if b.arch.CFAScale == 1 { // spares most machines a division in every row
+		return offset - b.arch.CFABias
+	}
+	return offset/b.arch.CFAScale - b.arch.CFABias/b.arch.CFAScale
+}
+
+func (b *Builder) appendRows(dst []byte, rows []sframe.Row, offsetWidth int, flexible bool) []byte {
+	// Most rows are the row before with another one-byte CFA word. last holds
+	// that row's bytes without this word, if it was a default row of bytes.
+	var last uint32
+	var size int
+	for i := range rows {
+		row := &rows[i]
+		if offsetWidth == 1 {
+			dst = append(dst, byte(row.Offset))
+		} else {
+			dst = b.arch.Order.Append(dst, offsetWidth, uint64(row.Offset))
+		}
+		at := len(dst)
+		if word := b.cfaWord(row.CFA.Offset); size > 1 && word == int32(int8(word)) && b.onlyMovesCFA(&row.Frame, &rows[i-1].Frame) {
+			dst = binary.LittleEndian.AppendUint32(dst, last|uint32(uint8(word))<<8)[:at+size]
+			continue
+		}
+		dst = b.appendFrame(dst, &row.Frame, flexible)
+		if size = 0; !flexible && dst[at]>>wire.RowWidthShift&wire.RowWidthMask == 0 {
+			size, dst = len(dst)-at, slices.Grow(dst, 4)
+			last = binary.LittleEndian.Uint32(dst[at:at+4]) &^ 0xff00
+		}
+	}
+	return dst
+}
+
 // appendFrame appends a row's info byte and words.
 func (b *Builder) appendFrame(dst []byte, f *sframe.Frame, flexible bool) []byte {
 	if f.RA.Base == sframe.Undefined {
@@ -148,11 +189,7 @@ func (b *Builder) appendFrame(dst []byte, f *sframe.Frame, flexible bool) []byte
 	} else if f.CFA.Reg == a.SP {
 		info = wire.RowBaseSP
 	}
-	if a.CFAScale == 1 { // spares most machines a division in every row
-		w.signed(f.CFA.Offset - a.CFABias)
-	} else {
-		w.signed(f.CFA.Offset/a.CFAScale - a.CFABias/a.CFAScale)
-	}
+	w.signed(b.cfaWord(f.CFA.Offset))
 	ra, savesFP := f.RA, f.FP.Base != sframe.Same
 	if b.isFixedRA(ra) {
 		ra = sframe.Rule{}

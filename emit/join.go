@@ -27,7 +27,8 @@ type node struct {
 	from  uint32 // the cut before this one on the cheapest path
 	// whole is 1 + the function that the edge to here stands for, or 0.
 	whole    uint32
-	repeated bool // the row before it says the same
+	size     uint8 // of the info byte and the words
+	repeated bool  // the row before it says the same
 }
 
 // candidate is a cut at which an FDE might start.
@@ -70,35 +71,42 @@ func (w *window) best(lastAddr, rowCount uint32, reach int64) *candidate {
 
 type joiner struct {
 	*Builder
-	lists string
-	out   *part
-	nodes []node
-	cuts  []uint32
+	lists   string
+	out     *part
+	nodes   []node
+	cuts    []uint32
+	windows [wire.MaxWidthCode + 1]window
 }
 
 func (j *joiner) list(e *entry) string { return j.lists[e.RowsOff:][:e.listLen] }
 
 func (j *joiner) frame(at uint32) string { return j.lists[at:][:1+wire.WordBytes(j.lists[at])] }
 
-// countSharers returns, for each function, how many have its row list.
-func (j *joiner) countSharers(entries []entry) []uint32 {
-	counts := make([]uint32, len(entries))
-	firsts, first := make([]uint32, len(entries)), make(map[string]uint32, len(entries)/2)
-	for i := range entries {
-		firsts[i] = uint32(i)
-		if !j.arch.Order.Big {
-			if at, seen := first[j.list(&entries[i])]; seen {
-				firsts[i] = at
-			} else {
-				first[j.list(&entries[i])] = uint32(i)
+func (j *joiner) offset(at, width uint32) uint32 {
+	if width == 1 {
+		return uint32(j.lists[at])
+	}
+	var b [4]byte
+	if b[0], b[1] = j.lists[at], j.lists[at+1]; width == 2 {
+		return uint32(j.arch.Order.U16(b[:]))
+	}
+	b[2], b[3] = j.lists[at+2], j.lists[at+3]
+	return j.arch.Order.U32(b[:])
+}
+
+// rewrite replaces the entries of p, whose lists are given as a string.
+func (j *joiner) rewrite(p *part, lists string, sharers []uint32) {
+	entries := p.entries
+	*p = part{entries: make([]entry, 0, len(entries)), lists: p.lists[:0]}
+	j.lists, j.out = lists, p
+	for from, to := 0, 0; from < len(entries); from = to {
+		for to++; to < len(entries); to++ {
+			if next := &entries[to]; !next.bridged || !sameKind(&entries[to-1], next) || next.end()-entries[from].start > math.MaxUint32 {
+				break
 			}
 		}
-		counts[firsts[i]]++
+		j.join(entries[from:to], sharers[from:to])
 	}
-	for i, at := range firsts {
-		counts[i] = counts[at]
-	}
-	return counts
 }
 
 func (j *joiner) join(run []entry, sharers []uint32) {
@@ -107,7 +115,10 @@ func (j *joiner) join(run []entry, sharers []uint32) {
 		return
 	}
 	j.readRows(run)
-	j.findPath(run, sharers)
+	// Four-byte offsets can pay only where two bytes fall short, which is rare.
+	if fellShort := j.findPath(run, sharers, j.windows[:wire.MaxWidthCode]); fellShort {
+		j.findPath(run, sharers, j.windows[:])
+	}
 	j.cuts = j.cuts[:0]
 	for at := uint32(len(j.nodes) - 1); at != 0; at = j.nodes[at].from {
 		j.cuts = append(j.cuts, at)
@@ -134,21 +145,25 @@ func (j *joiner) readRows(run []entry) {
 		base, width := uint32(e.start-run[0].start), uint32(1)<<(e.Info&wire.FuncWidthMask)
 		at := e.RowsOff + uint32(j.layout.AttrSize)
 		for n := range e.NumRows {
-			addr := base + uint32(j.arch.Order.Uint([]byte(j.lists[at:at+width]), int(width)))
+			addr := base + j.offset(at, width)
 			if n > 0 {
 				j.nodes[len(j.nodes)-1].end = addr
 			}
 			frame := j.frame(at + width)
-			j.nodes = append(j.nodes, node{addr: addr, end: base + e.Size, frame: at + width, repeated: n == 0 && frame == previous})
+			j.nodes = append(j.nodes, node{addr: addr, end: base + e.Size, frame: at + width, size: uint8(len(frame)), repeated: n == 0 && frame == previous})
 			at, previous = at+width+uint32(len(frame)), frame
 		}
 	}
 	j.nodes = append(j.nodes, node{})
 }
 
-func (j *joiner) findPath(run []entry, sharers []uint32) {
-	var windows [wire.MaxWidthCode + 1]window
-	var cost, frameBytes int64 // up to the current cut; the totals leave repeated rows out
+// findPath reports whether the rows of one FDE could span more than two-byte offsets reach.
+func (j *joiner) findPath(run []entry, sharers []uint32, windows []window) (fellShort bool) {
+	for i := range windows {
+		windows[i].head, windows[i].tail = 0, 0
+	}
+	var recent [maxJoinedRows]uint32 // addresses of the last rows
+	var cost, frameBytes int64       // up to the current cut; the totals leave repeated rows out
 	var rowCount, lastAddr, at uint32
 	newFDE := int64(j.layout.FDESize + j.layout.AttrSize)
 	for i := range run {
@@ -156,12 +171,14 @@ func (j *joiner) findPath(run []entry, sharers []uint32) {
 		first, kept := at, cost+unit*int64(j.layout.FDESize)+unit*int64(e.listLen)/int64(sharers[i])
 		for range e.NumRows {
 			n, next := &j.nodes[at], &j.nodes[at+1]
-			size := int64(len(j.frame(n.frame)))
+			size := int64(n.size)
 			if !n.repeated {
 				frameBytes, rowCount, lastAddr = frameBytes+size, rowCount+1, n.addr
+				fellShort = fellShort || n.addr-recent[rowCount%maxJoinedRows] > math.MaxUint16
+				recent[rowCount%maxJoinedRows] = n.addr
 			}
 			before := cost
-			cost = math.MaxInt64
+			cost, next.whole = math.MaxInt64, 0
 			for code := range windows {
 				w, width := &windows[code], int64(1)<<code
 				total := unit * (frameBytes + width*int64(rowCount))
@@ -176,6 +193,7 @@ func (j *joiner) findPath(run []entry, sharers []uint32) {
 			cost, j.nodes[at].from, j.nodes[at].whole = kept, first, uint32(i+1)
 		}
 	}
+	return fellShort
 }
 
 func (j *joiner) keep(e entry) {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
 	"runtime/debug"
 	"syscall"
 
@@ -52,11 +53,21 @@ func main() {
 		}
 	}
 	go dieOn(signals)
+	delayFirstCollection()
 	a := &app{ctx: context.Background(), stdin: os.Stdin, out: bufio.NewWriterSize(os.Stdout, 32<<10), stderr: os.Stderr}
 	if err := errors.Join(a.run(os.Args[1:]), a.out.Flush()); err != nil {
 		a.trouble("%v", err)
 	}
 	os.Exit(a.status)
+}
+
+// delayFirstCollection lets the heap reach about 40 MB first. Nearly all that one
+// conversion allocates stays in use, so collecting earlier only costs time.
+func delayFirstCollection() {
+	if os.Getenv("GOGC") == "" {
+		usual := debug.SetGCPercent(1000)
+		runtime.AddCleanup(new([32]byte), func(percent int) { debug.SetGCPercent(percent) }, usual)
+	}
 }
 
 // dieOn cleans up and then dies of the signal, so that a calling shell stops too.

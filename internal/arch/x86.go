@@ -99,13 +99,29 @@ func x86References(code []byte, addr, lo, hi uint64, found func(uint64)) {
 			}
 			p += int64(skip)
 			disp := int64(int32(binary.LittleEndian.Uint32(code[p:])))
-			if code[p-1]&0xc7 == 0x05 && disp >= low-p && disp <= high-p {
+			if code[p-1]&0xc7 == 0x05 && disp >= low-p && disp <= high-p && x86TakesOperand(code[:p-1]) {
 				target := addr + uint64(p+4+disp)
 				found(max(target, lo))
 				found(min(target+x86Immediate(code[:p-1]), hi))
 			}
 		}
 	}
+}
+
+// x86TakesOperand reports whether the bytes before could end in an opcode with a ModRM byte.
+func x86TakesOperand(before []byte) bool {
+	const longestEscape = 5
+	if len(before) < longestEscape {
+		return true
+	}
+	back := func(n int) byte { return before[len(before)-n] }
+	// After 0f, VEX, XOP, EVEX or REX2, any byte may be the opcode.
+	if back(2) == 0x0f || back(3) == 0x0f || back(3) == 0xc5 || back(3) == 0xd5 || back(4) == 0xc4 || back(4) == 0x8f || back(5) == 0x62 {
+		return true
+	}
+	op := back(1)
+	return op < 0x40 && op&7 < 4 || op&0xf0 == 0x80 || op&0xf0 == 0xd0 ||
+		bytes.IndexByte([]byte{0x63, 0x69, 0x6b, 0xc0, 0xc1, 0xc6, 0xc7, 0xf6, 0xf7, 0xfe, 0xff}, op) >= 0
 }
 
 // x86Immediate bounds the immediate of the instruction whose opcode ends before.

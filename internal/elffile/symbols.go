@@ -3,6 +3,7 @@ package elffile
 import (
 	"debug/elf"
 	"fmt"
+	"iter"
 	"strings"
 
 	"github.com/sframegen/sframegen/internal/wire"
@@ -67,6 +68,21 @@ func (t *SymbolTable) At(i int) Symbol {
 		s.Section = uint32(index)
 	}
 	return s
+}
+
+// InSections yields the symbols whose section index is from first to last.
+func (t *SymbolTable) InSections(first, last uint32) iter.Seq2[int, Symbol] {
+	return func(yield func(int, Symbol) bool) {
+		for i := range t.Len() {
+			// Most symbols are of no interest, so look before decoding.
+			if index := uint32(t.order.U16(t.Data[i*SymbolSize+6:])); (index < first || index > last) && index != uint32(elf.SHN_XINDEX) {
+				continue
+			}
+			if s := t.At(i); s.Section != 0 && s.Section >= first && s.Section <= last && !yield(i, s) {
+				return
+			}
+		}
+	}
 }
 
 // Set replaces symbol i. It reports false if the section index needs an extended table and there is none.

@@ -58,6 +58,12 @@ func (rs Ranges) Holds(start, end uint64) bool {
 	return r != nil && end <= r.End
 }
 
+// Overlaps reports whether any range has a part in [start, end).
+func (rs Ranges) Overlaps(start, end uint64) bool {
+	i := sort.Search(len(rs), func(i int) bool { return rs[i].End > start })
+	return i < len(rs) && rs[i].Start < end
+}
+
 // Size returns the bytes in all ranges.
 func (rs Ranges) Size() (n uint64) {
 	for _, r := range rs {
