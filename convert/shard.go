@@ -104,7 +104,7 @@ func (w *walker) function(fn *program.Func) {
 		at, last = end, row.Rules
 	}
 	if at < fn.End {
-		w.skip(at, fn.End, Skip{Reason: reason.BadCFI, Detail: w.evaluator.Err().Error()})
+		w.skip(at, fn.End, Skip{Reason: reason.BadCFI, Detail: "CFI " + w.evaluator.Err().Error()})
 	}
 	w.flush()
 }

@@ -109,7 +109,8 @@ func (l *linked) inspect() (err error) {
 }
 
 func (l *linked) isProgram() bool {
-	return l.in.Type() == elf.ET_EXEC || l.in.Header.Entry != 0 || l.in.Prog(elf.PT_INTERP) != nil || l.isPIE()
+	// Some linkers give libraries an entry point, but with needs and no interpreter they cannot run.
+	return l.in.Type() == elf.ET_EXEC || l.isLoader() || l.in.Prog(elf.PT_INTERP) != nil || l.isPIE()
 }
 
 func (l *linked) isPIE() bool { return elf.DynFlag1(l.dynamic[elf.DT_FLAGS_1].Value)&elf.DF_1_PIE != 0 }
@@ -155,10 +156,25 @@ func (l *linked) detach() {
 			}
 		case !s.Allocated() || reusable && s.Addr >= last.Vaddr:
 			s.detached = true
+		case l.isInTheWay(s):
+			s.Name, s.detached = staleName, true // renamed, so that the new table does not take its index
 		default:
 			s.Name, s.Type, l.kept = staleName, elf.SHT_PROGBITS, max(l.kept, s.Off+s.FileSize())
 		}
 	}
+}
+
+// isInTheWay reports whether an old table lies among the dynamic linker's own
+// tables behind the headers, where lld puts it. Its place is then free room.
+func (l *linked) isInTheWay(table *section) bool {
+	first, followed := l.loads()[0], false
+	for _, s := range l.sections {
+		if s.Relocates() && int(s.Info) == table.Index {
+			return false
+		}
+		followed = followed || s.Allocated() && (tableTags[s.Type] != nil || s.Type == elf.SHT_NOTE) && s.Off > table.Off && s.Off < first.Filesz
+	}
+	return followed && first.Off == 0
 }
 
 // reusable reports whether last is a segment like those that we add, and how

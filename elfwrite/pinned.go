@@ -1,6 +1,7 @@
 package elfwrite
 
 import (
+	"bytes"
 	"debug/elf"
 	"maps"
 	"math/bits"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/arch/operand"
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/splice"
 )
@@ -16,10 +18,12 @@ import (
 // A false alarm costs room; a miss would break the file.
 type pinFinder struct {
 	*linked
-	pinned  map[*section]bool
-	watched []*section // notes and .interp, which programs have reason to read
-	lo, hi  uint64     // their addresses, hi included
-	window  splice.Window
+	pinned    map[*section]bool
+	watched   []*section // notes and .interp, which programs have reason to read
+	lo, hi    uint64     // their addresses, hi included
+	gots      []uint64   // what _GLOBAL_OFFSET_TABLE_ may be
+	window    splice.Window
+	decodings int
 }
 
 // findPinned returns the sections among blocks that must not move.
@@ -38,6 +42,11 @@ func (l *linked) findPinned(blocks []block) (map[*section]bool, error) {
 	}
 	last := f.watched[len(f.watched)-1]
 	f.lo, f.hi = f.watched[0].Addr, last.Addr+last.Size
+	for _, name := range []string{".got.plt", ".got"} {
+		if got := l.in.Section(name); got != nil && (f.gots == nil || l.in.Arch.GOTOffsetsInData) {
+			f.gots = append(f.gots, got.Addr)
+		}
+	}
 	budget := 2 * uint64(l.in.Size) // sections of a damaged file may overlap
 	for _, s := range l.sections {
 		if s.Allocated() && !l.isOurs(s) && s.Name != oldHeaderName && s.FileSize() <= budget {
@@ -99,32 +108,73 @@ func (f *pinFinder) scanSection(s *section) error {
 	// 24 divides the step, so that no relocation is cut.
 	const step = (splice.WindowSize - arch.ReferenceReach) / 24 * 24
 	absolute := f.in.Type() == elf.ET_EXEC && s.Type == elf.SHT_PROGBITS
+	fromGOT := s.IsCode() && f.in.Arch.GOTOffsetsInCode || s.Type == elf.SHT_PROGBITS && f.in.Arch.GOTOffsetsInData
 	switch {
 	case s.Type == elf.SHT_RELA:
 		return f.window.Scan(s.Off, s.Size, step, 0, func(piece []byte, _ uint64) { f.scanRela(piece) })
 	case s.Type == shtRELR:
 		return f.scanRelr(s)
-	case !absolute && !s.IsCode():
+	case !absolute && !fromGOT && !s.IsCode():
 		return nil
 	}
 	return f.window.Scan(s.Off, s.Size, step, arch.ReferenceReach, func(piece []byte, at uint64) {
-		stride := 4
 		if s.IsCode() {
 			f.in.Arch.References(piece, s.Addr+at, f.lo, f.hi, f.refer)
-			stride = f.in.Arch.CodeAlign
+		}
+		if fromGOT {
+			f.scanGOTOffsets(piece)
 		}
 		if absolute {
-			f.scanAbsolute(piece[min(-(s.Addr+at)%uint64(stride), uint64(len(piece))):], stride)
+			f.scanPointers(piece[min(-(s.Addr+at)%8, uint64(len(piece))):])
+		}
+		if absolute && s.IsCode() {
+			f.scanImmediates(piece)
 		}
 	})
 }
 
-// scanAbsolute takes every 32-bit number for the low half of an address.
-func (f *pinFinder) scanAbsolute(b []byte, stride int) {
-	o, lo, span := f.in.Order, uint32(f.lo), uint32(f.hi-f.lo)
-	for at := 0; at+4 <= len(b); at += stride {
-		if distance := o.U32(b[at:]) - lo; distance <= span {
+func (f *pinFinder) scanPointers(b []byte) {
+	for o, span := f.in.Order, f.hi-f.lo; len(b) >= 8; b = b[8:] {
+		if addr := o.U64(b); addr-f.lo <= span {
+			f.refer(addr)
+		}
+	}
+}
+
+// scanImmediates looks for an address, or the low half of one, in instructions.
+func (f *pinFinder) scanImmediates(code []byte) {
+	o, lo, span, stride := f.in.Order, uint32(f.lo), uint32(f.hi-f.lo), f.in.Arch.CodeAlign
+	for at := 0; at+4 <= len(code); at += stride {
+		if distance := o.U32(code[at:]) - lo; distance <= span && f.isOperand(code, at) {
 			f.refer(f.lo + uint64(distance))
+		}
+	}
+}
+
+// isOperand stops asking in a file full of look-alikes, since decoding is slow.
+func (f *pinFinder) isOperand(code []byte, at int) bool {
+	const maxDecodings = 1000
+	f.decodings++
+	return f.decodings > maxDecodings || operand.MayBe(f.in.Arch, code, at)
+}
+
+// scanGOTOffsets looks for 64-bit distances from the GOT. Their upper six bytes
+// are nearly constant, and can be searched for.
+func (f *pinFinder) scanGOTOffsets(b []byte) {
+	o, lowBytesBefore := f.in.Order, 2
+	if o.Big {
+		lowBytesBefore = 0
+	}
+	for _, got := range f.gots {
+		for upper := int64(f.lo-got) >> 16; upper <= int64(f.hi-got)>>16; upper++ {
+			needle := o.Append(make([]byte, 0, 8), 8, uint64(upper<<16))[lowBytesBefore:][:6]
+			for at := 0; at+8 <= len(b); at++ {
+				skip := bytes.Index(b[at+lowBytesBefore:], needle)
+				if at += skip; skip < 0 || at+8 > len(b) {
+					break
+				}
+				f.refer(got + o.U64(b[at:]))
+			}
 		}
 	}
 }

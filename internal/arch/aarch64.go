@@ -44,6 +44,8 @@ var (
 	a64Literal = word{0x18000000, 0x3b000000}
 	a64AddImm  = word{0x91000000, 0xffc00000}
 	a64MemImm  = word{0x39000000, 0x3b000000}
+	a64MovZ    = word{0xd2800000, 0xffe00000}
+	a64MovK16  = word{0xf2a00000, 0xffe00000}
 	a64Move    = word{0xaa0003e0, 0xffe0ffe0}
 )
 
@@ -106,6 +108,12 @@ func a64References(code []byte, addr, lo, hi uint64, found func(uint64)) {
 			}
 		case a64ADR.is(w):
 			report(pc + uint64(imm21))
+		case a64MovZ.is(w): // the large code model builds an address 16 bits at a time
+			for next := at + 4; next+4 <= min(len(code), at+64); next += 4 {
+				if k := binary.LittleEndian.Uint32(code[next:]); a64MovK16.is(k) && k&31 == w&31 && k>>5&0xffff != 0 {
+					report(uint64(k>>5&0xffff<<16 | w>>5&0xffff))
+				}
+			}
 		case a64Literal.is(w):
 			report(pc + uint64(imm19<<2))
 		}

@@ -40,8 +40,11 @@ type Arch struct {
 	padding   func(code []byte) int
 	CodeAlign int // of instructions
 	// References calls found with the addresses in [lo, hi] that code at addr
-	// forms from its own position. It may report too many.
+	// forms from its own position or from pieces. It may report too many.
 	References func(code []byte, addr, lo, hi uint64, found func(target uint64))
+
+	// Where compilers put 64-bit distances from the GOT to a symbol.
+	GOTOffsetsInCode, GOTOffsetsInData bool
 
 	Thread     RegisterBlock // pr_reg of NT_PRSTATUS
 	ExtraNote  ExtraNote

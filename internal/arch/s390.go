@@ -23,6 +23,7 @@ var s390x = Arch{
 		PC32: uint32(elf.R_390_PC32), PC64: uint32(elf.R_390_PC64), Relative: uint32(elf.R_390_RELATIVE),
 	},
 	Stubs: s390Stubs(), padding: s390Padding, CodeAlign: 2, References: s390References,
+	GOTOffsetsInCode: true, GOTOffsetsInData: true, // larl cannot form an odd address
 	Thread:    RegisterBlock{PC: 8, Slots: consecutiveWords(16, 16)},
 	ExtraNote: ExtraNote{Type: uint32(elf.NT_FPREGSET), FirstReg: 16, Slots: words(8, s390FPRs...)},
 	SigReturns: []SigReturn{

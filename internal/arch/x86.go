@@ -17,7 +17,8 @@ var x8664 = Arch{
 		PC32: uint32(elf.R_X86_64_PC32), PC64: uint32(elf.R_X86_64_PC64), Relative: uint32(elf.R_X86_64_RELATIVE),
 	},
 	Stubs: x86Stubs(), padding: x86Padding, CodeAlign: 1, References: x86References,
-	Thread: RegisterBlock{PC: 8 * 16, Slots: words(0, 10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0)},
+	GOTOffsetsInCode: true, // in the medium and large code models
+	Thread:           RegisterBlock{PC: 8 * 16, Slots: words(0, 10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0)},
 	SigReturns: []SigReturn{
 		{Code: "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05", Stops: []uint64{0, 7}, Saved: x86Context}, // mov $15,%rax; syscall
 		{Code: "\xb8\x0f\x00\x00\x00\x0f\x05", Stops: []uint64{0, 5}, Saved: x86Context},

@@ -56,7 +56,7 @@ func audit(p *program.Program, t *program.Table, inFile bool) (faults, warnings 
 	if more != 0 {
 		a.faults = append(a.faults, fmt.Sprintf("%d more faults of these kinds", more))
 	}
-	return a.faults, slices.Compact(a.warnings)
+	return slices.Compact(a.faults), slices.Compact(a.warnings)
 }
 
 func (a *auditor) placement(t *program.Table) {

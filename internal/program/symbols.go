@@ -58,6 +58,8 @@ func (p *Program) addELFSymbols(s *Symbols, f *elffile.File) {
 	}
 }
 
+var bindingRanks = [16]int{elf.STB_WEAK: 1, elf.STB_LOCAL: 8}
+
 func (p *Program) addSymbolTable(s *Symbols, table *elffile.SymbolTable, names elffile.StringTable) {
 	for i := range table.Len() {
 		m := table.At(i)
@@ -67,12 +69,12 @@ func (p *Program) addSymbolTable(s *Symbols, table *elffile.SymbolTable, names e
 		}
 		name, _, _ := strings.Cut(names.At(m.NameOff), "@")
 		// Prefer functions to labels, exported names to local ones, and printf to _IO_printf.
-		rank := min(len(name)-len(strings.TrimLeft(name, "_")), 3)
-		if elf.ST_BIND(m.Info) == elf.STB_LOCAL {
-			rank += 4
+		rank := 2*min(len(name)-len(strings.TrimLeft(name, "_")), 3) + bindingRanks[elf.ST_BIND(m.Info)]
+		if m.Size == 0 {
+			rank += 32
 		}
 		if kind == elf.STT_NOTYPE {
-			if rank += 8; strings.HasPrefix(name, "$") || strings.HasPrefix(name, ".L") {
+			if rank += 16; strings.HasPrefix(name, "$") || strings.HasPrefix(name, ".L") {
 				continue
 			}
 		}

@@ -1,0 +1,7 @@
+//go:build binutils
+
+package main
+
+import "testing"
+
+func TestScriptsWithBinutils(t *testing.T) { runScripts(t, "binutils") }

@@ -1,0 +1,189 @@
+package elfwrite_test
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/sframegen/sframegen/elfwrite"
+	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/fixture"
+	"github.com/sframegen/sframegen/internal/splice"
+	"github.com/sframegen/sframegen/internal/synth"
+)
+
+const ptSFrame = 0x6474e554
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func add(in []byte, size int, o *elfwrite.Options) ([]byte, error) {
+	var out splice.Buffer
+	_, err := elfwrite.Add(&out, bytes.NewReader(in), int64(len(in)), func(uint64) ([]byte, error) { return bytes.Repeat([]byte{0xa5}, size), nil }, o)
+	return out.Bytes, err
+}
+
+func remove(in []byte) []byte {
+	var out splice.Buffer
+	must(elfwrite.Remove(&out, bytes.NewReader(in), int64(len(in))))
+	return out.Bytes
+}
+
+// The standard library is the judge here, not our own reader.
+func parse(b []byte) *elf.File { return must(elf.NewFile(bytes.NewReader(b))) }
+
+// essence is what must never change: code and data at their addresses, and what symbols and tags mean.
+func essence(f *elf.File) (facts []string) {
+	for _, s := range f.Sections {
+		if s.Type == elf.SHT_PROGBITS && !slices.Contains([]string{".interp", ".sframe.oldhdr", ".sframe.phdr", ".sframe.pad"}, s.Name) {
+			facts = append(facts, fmt.Sprintf("%s at %#x: %x", s.Name, s.Addr, must(s.Data())))
+		}
+	}
+	static, _ := f.Symbols()
+	dynamic, _ := f.DynamicSymbols()
+	for _, s := range append(static, dynamic...) {
+		if int(s.Section) < len(f.Sections) && s.Name != "__abi_tag" && s.Name != "$d" && s.Name != "" {
+			facts = append(facts, fmt.Sprintf("%s@%s = %#x in %s", s.Name, s.Version, s.Value, f.Sections[s.Section].Name))
+		}
+	}
+	for _, tag := range []elf.DynTag{elf.DT_SYMTAB, elf.DT_STRTAB, elf.DT_GNU_HASH, elf.DT_VERSYM, elf.DT_VERNEED, elf.DT_RELA, elf.DT_JMPREL} {
+		for _, addr := range must(f.DynValue(tag)) {
+			i := slices.IndexFunc(f.Sections, func(s *elf.Section) bool { return s.Addr == addr })
+			facts = append(facts, fmt.Sprint(tag, " is ", f.Sections[max(i, 0)].Name))
+		}
+	}
+	return facts
+}
+
+func TestAddReplaceRemove(t *testing.T) {
+	for _, name := range []string{"hello-x86_64", "hello-aarch64", "hello-s390x", "frames-aarch64_be.so", "static", "debug-frame", "no-sections", "cramped.so"} {
+		t.Run(name, func(t *testing.T) {
+			in, o := fixture.Read(t, name), &elfwrite.Options{MoveHeaders: name == "cramped.so"}
+			out := must(add(in, 1000, o))
+			before, after := parse(in), parse(out)
+			table := after.Progs[slices.IndexFunc(after.Progs, func(p *elf.Prog) bool { return p.Type == ptSFrame })]
+			load := after.Progs[slices.IndexFunc(after.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_LOAD && table.Vaddr-p.Vaddr < p.Filesz })]
+			if got := out[load.Off+table.Vaddr-load.Vaddr:][:table.Memsz]; !bytes.Equal(got, bytes.Repeat([]byte{0xa5}, 1000)) || load.Flags != elf.PF_R {
+				t.Errorf("the table is not loaded read-only: %+v in %+v", table.ProgHeader, load.ProgHeader)
+			}
+			if inFront := after.ByteOrder.Uint64(out[32:]) == 64; inFront != (name != "no-sections" && !o.MoveHeaders) {
+				t.Errorf("program headers in front: %v", inFront)
+			}
+			removed := remove(out)
+			if f := parse(removed); f.Section(".sframe") != nil || slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == ptSFrame }) {
+				t.Error("the table is still there")
+			}
+			if diff := cmp.Diff(essence(before), essence(after)) + cmp.Diff(essence(before), essence(parse(removed))); diff != "" {
+				t.Error(diff)
+			}
+			if back := must(add(must(add(out, 70000, nil)), 1000, nil)); !bytes.Equal(back, out) {
+				t.Errorf("a larger table left traces: %d bytes, not %d", len(back), len(out))
+			}
+			if again := must(add(removed, 1000, nil)); len(again) > len(out) {
+				t.Errorf("removing and adding grew the file from %d to %d", len(out), len(again))
+			}
+		})
+	}
+}
+
+func TestLoaderGetsWholePages(t *testing.T) {
+	f := parse(must(add(fixture.Read(t, "plt/mold-x86_64.so"), 100, &elfwrite.Options{MoveHeaders: true})))
+	loads := slices.DeleteFunc(f.Progs, func(p *elf.Prog) bool { return p.Type != elf.PT_LOAD })
+	data, last := loads[len(loads)-2], loads[len(loads)-1]
+	if data.Filesz != data.Memsz || last.Vaddr%4096 != 0 || last.Filesz%4096 != 0 {
+		t.Errorf("%+v, %+v", data.ProgHeader, last.ProgHeader)
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	for want, in := range map[string][]byte{
+		"no-room":       fixture.Read(t, "cramped.so"),
+		"appended-data": append(fixture.Read(t, "hello-s390x"), "~Module signature appended~\n"...),
+		"debug-file":    fixture.Read(t, "debug-frame.debug"),
+		"32-bit":        fixture.Read(t, "frames-i386.o"),
+		"other-machine": fixture.Read(t, "frames-riscv64.o"),
+		"not-elf":       nil,
+	} {
+		out, err := add(in, 100, nil)
+		if refusal, ok := errors.AsType[*elfwrite.Refusal](err); !ok || refusal.Reason != want || len(out) != 0 {
+			t.Errorf("got %v and %d bytes, want %s", err, len(out), want)
+		}
+	}
+}
+
+func TestBytesBetweenSectionsSurvive(t *testing.T) {
+	in := fixture.Read(t, "hello-x86_64")
+	order := parse(in).ByteOrder
+	at := order.Uint64(in[40:])
+	in = slices.Insert(in, int(at), []byte("stowaway")...)
+	order.PutUint64(in[40:], at+8)
+	if !bytes.Contains(must(add(in, 100, nil)), []byte("stowaway")) {
+		t.Error("they are gone")
+	}
+}
+
+func TestExtendedSegmentNumbering(t *testing.T) {
+	out := must(add(synth.Library(arch.ForABI(4), []byte{7, 7}, make([]byte, 4), 70000), 100, nil))
+	f := must(elffile.Open(bytes.NewReader(out), int64(len(out))))
+	if f.Header.Phnum != 0xffff || f.Sections[0].Info != 70002 || f.Prog(ptSFrame).Filesz != 100 {
+		t.Errorf("%+v, %+v", f.Header, f.Sections[0])
+	}
+}
+
+func TestObjectRoundTrip(t *testing.T) {
+	in := fixture.Read(t, "frames-aarch64.o")
+	var out splice.Buffer
+	text := slices.IndexFunc(parse(in).Sections, func(s *elf.Section) bool { return s.Name == ".text.leaf" })
+	must(elfwrite.AddToObject(&out, bytes.NewReader(in), int64(len(in)), make([]byte, 16), []elfwrite.Reloc{{Offset: 8, Size: 8, Section: text, Addend: 4}}, nil))
+	f := parse(out.Bytes)
+	rela := elffile.DecodeRela(must(f.Section(".rela.sframe").Data()), arch.ForABI(2).Order)
+	if target := must(f.Symbols())[rela.Symbol-1]; int(target.Section) != text || rela.Type != uint32(elf.R_AARCH64_PREL64) || rela.Off != 8 || rela.Addend != 4 {
+		t.Errorf("%+v against %+v", rela, target)
+	}
+	if diff := cmp.Diff(essence(parse(in)), essence(parse(remove(out.Bytes)))); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func FuzzAddAndRemove(f *testing.F) {
+	for _, name := range []string{"hello-x86_64", "hello-s390x", "static", "no-sections", "gnu/plt-got", "gnu/v3-aarch64.o", "../released/1-v3-front-page"} {
+		f.Add(fixture.Read(f, name))
+	}
+	f.Fuzz(func(t *testing.T, in []byte) {
+		_, _ = elfwrite.Remove(&splice.Buffer{}, bytes.NewReader(in), int64(len(in)))
+		if out, err := add(in, 100, nil); err == nil {
+			if _, err := elfwrite.Remove(&splice.Buffer{}, bytes.NewReader(out), int64(len(out))); err != nil {
+				t.Fatalf("what was added cannot be removed: %v", err)
+			}
+		}
+	})
+}
+
+func ExampleAdd() {
+	src, _ := os.Open("../testdata/fixtures/hello-s390x")
+	info, _ := src.Stat()
+	dst, _ := os.CreateTemp("", "example")
+	defer os.Remove(dst.Name())
+
+	content := func(uint64) ([]byte, error) { return []byte("the encoded table"), nil }
+	result, err := elfwrite.Add(dst, src, info.Size(), content, nil)
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	written, _ := elf.NewFile(dst)
+	section := written.Section(".sframe")
+	fmt.Println(section.Size, section.Addr == result.Addr)
+	// Output: 17 true
+}

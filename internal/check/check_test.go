@@ -1,0 +1,179 @@
+package check_test
+
+import (
+	"bytes"
+	"context"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sframegen/sframegen/convert"
+	"github.com/sframegen/sframegen/elfwrite"
+	"github.com/sframegen/sframegen/internal/check"
+	"github.com/sframegen/sframegen/internal/fixture"
+	"github.com/sframegen/sframegen/internal/parallel"
+	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/splice"
+	"github.com/sframegen/sframegen/sframe"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func open(file []byte) *program.Program {
+	return must(program.Open(bytes.NewReader(file), int64(len(file)), program.Options{}))
+}
+
+func converted(in []byte, o convert.Options) []byte {
+	var out splice.Buffer
+	must(convert.New(o).File(context.Background(), &out, bytes.NewReader(in), int64(len(in))))
+	return out.Bytes
+}
+
+func verify(p *program.Program, t *program.Table) *check.Verdict {
+	return must(check.Verify(context.Background(), p, t, check.Options{Pool: parallel.NewPool(1), CrossCheck: true}))
+}
+
+// meaning is what a tracer would read at each address that has CFI.
+func meaning(p *program.Program, t *program.Table) (claims []check.Claim) {
+	for _, f := range must(p.CFI()).Funcs {
+		for pc := f.Start; pc < f.End; pc++ {
+			var c check.Claim
+			if fn, row, ok := t.Lookup(pc); ok {
+				c = check.Claim{Frame: row.Frame, Signal: fn.Signal && !row.Outermost(), KeyB: fn.KeyB && row.SignedRA}
+			}
+			claims = append(claims, c)
+		}
+	}
+	return claims
+}
+
+// A change that alters a row must fail the check. One that only takes rows away must at least count as missing.
+func TestEveryChangeOfMeaningIsCaught(t *testing.T) {
+	altered := 0
+	for _, name := range []string{"hello-x86_64", "hello-aarch64", "hello-s390x", "frames-aarch64_be.so", "cases/x86_64-realigned-stack.so", "cases/s390x-saved-in-fpr.so"} {
+		for _, o := range []convert.Options{{Version: sframe.V2}, {Version: sframe.V3}, {Version: sframe.V3, Compact: true}} {
+			file := converted(fixture.Read(t, name), o)
+			p := open(file)
+			want, section := meaning(p, must(p.Table())), p.TableSection()
+			r := rand.New(rand.NewPCG(uint64(len(name)), uint64(o.Version)))
+			for range 600 {
+				at, flip := section.Off+r.Uint64N(section.Size), []byte{1 << r.IntN(8), byte(1 + r.IntN(255))}[r.IntN(2)]
+				file[at] ^= flip
+				table, err := p.Table()
+				if file[at] ^= flip; err != nil {
+					continue // verify reports that as a fault
+				}
+				got, v := meaning(p, table), verify(p, table)
+				rowAltered := !slices.EqualFunc(want, got, func(a, b check.Claim) bool { return a == b || b == check.Claim{} })
+				failed := v.Wrong != 0 || len(v.Faults) != 0
+				if rowAltered && !failed || !slices.Equal(want, got) && !failed && v.Missing == 0 || slices.Equal(want, got) && v.Faults == nil && v.Wrong != 0 {
+					t.Errorf("%s, %+v: byte %d ^ %#x: %+v", name, o, at-section.Off, flip, v.Bytes)
+				}
+				// delve knows nothing of keys and signal flags, but must see the rest by itself.
+				wrongFrame := slices.ContainsFunc(v.Findings, func(f check.Finding) bool { return f.Kind == check.Wrong && f.Table.Frame != f.CFI.Frame })
+				if wrongFrame != (len(v.Cross.Mismatches) != 0) {
+					t.Errorf("%s, %+v: byte %d ^ %#x: %+v, but delve finds %+v", name, o, at-section.Off, flip, v.Bytes, v.Cross)
+				}
+				if rowAltered {
+					altered++
+				}
+			}
+		}
+	}
+	if altered < 2000 {
+		t.Errorf("only %d changes altered a row", altered)
+	}
+}
+
+func TestNeverWrongOrPoorerThanGNU(t *testing.T) {
+	for _, name := range fixture.All(t, "gnu") {
+		in := fixture.Read(t, name)
+		p := open(in)
+		gnu := must(p.Table())
+		ours := must(open(converted(in, convert.Options{Version: gnu.Parts[0].Version(), MoveHeaders: true})).Table())
+		var gnuWrong []string
+		for _, d := range must(check.Diff(p, gnu, ours)) {
+			if d.B == nil || d.Supported != "b" && d.CFI != nil {
+				t.Errorf("%s at %#x: %s, the CFI supports %s", name, d.Start, d.Kind(), d.Supported)
+			} else if d.A != nil {
+				gnuWrong = append(gnuWrong, p.Symbols().Name(d.Start))
+			}
+		}
+		want := map[string]string{"gnu/plt-got": ".plt.got", "gnu/cold-restore.so": "cold_part"}[name]
+		if got := strings.Join(gnuWrong, " "); got != want || (verify(p, gnu).Wrong != 0) != (want != "") {
+			t.Errorf("%s: GNU is wrong in %q, want %q", name, got, want)
+		}
+	}
+}
+
+func TestPlacementFaults(t *testing.T) {
+	const flags, vaddr, memsz = 4, 16, 40
+	for want, damage := range map[string]func(table, load []byte){
+		"no PT_GNU_SFRAME":      func(table, _ []byte) { clear(table[:4]) },
+		"does not point at":     func(table, _ []byte) { table[vaddr] += 8 },
+		"but the table takes":   func(table, _ []byte) { clear(table[memsz:][:8]) },
+		"not mapped":            func(_, load []byte) { clear(load[:4]) },
+		"in a writable segment": func(_, load []byte) { load[flags] |= 2 },
+	} {
+		file := converted(fixture.Read(t, "hello-x86_64"), convert.Options{})
+		progs, load := open(file).ELF.Progs, 0
+		for i, p := range progs {
+			if p.Type == 1 {
+				load = i
+			}
+		}
+		damage(file[64+56*(len(progs)-1):], file[64+56*load:])
+		if p := open(file); !strings.Contains(strings.Join(verify(p, must(p.Table())).Faults, "\n"), want) {
+			t.Errorf("no fault %q", want)
+		}
+	}
+}
+
+func TestReleasedFilesStayUsable(t *testing.T) {
+	paths := must(filepath.Glob(fixture.Path("released/[0-9]*")))
+	if len(paths) == 0 {
+		t.Fatal("no files")
+	}
+	for _, path := range paths {
+		in := must(os.ReadFile(path))
+		for _, file := range [][]byte{in, converted(in, convert.Options{Version: sframe.V2}), converted(in, convert.Options{Version: sframe.V3})} {
+			p := open(file)
+			if v := verify(p, must(p.Table())); v.Wrong+v.Missing != 0 || v.Faults != nil || len(file) > len(in)+200 {
+				t.Errorf("%s: %+v, %v; %d bytes, was %d", path, v.Bytes, v.Faults, len(file), len(in))
+			}
+		}
+		var out splice.Buffer
+		if must(elfwrite.Remove(&out, bytes.NewReader(in), int64(len(in)))); open(out.Bytes).HasTable() {
+			t.Errorf("%s: the table is still there", path)
+		}
+	}
+}
+
+func FuzzVerify(f *testing.F) {
+	for _, name := range fixture.All(f, "gnu") {
+		f.Add(fixture.Read(f, name))
+	}
+	f.Fuzz(func(t *testing.T, in []byte) {
+		p, err := program.Open(bytes.NewReader(in), int64(len(in)), program.Options{})
+		if err != nil {
+			return
+		}
+		table, err := p.Table()
+		if err != nil {
+			return
+		}
+		_, _ = check.MeasureCode(p)
+		_, _ = check.MeasureTable(context.Background(), p, table, check.Options{Pool: parallel.NewPool(1), CrossCheck: true})
+		if differences, _ := check.Diff(p, table, table); len(differences) != 0 {
+			t.Fatalf("a table differs from itself: %+v", differences[0])
+		}
+	})
+}

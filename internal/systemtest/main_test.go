@@ -1,0 +1,74 @@
+//go:build tools
+
+package systemtest
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/sframegen/sframegen/internal/fixture"
+)
+
+var (
+	sframegen string // the command, built for this run
+	tools     = os.Getenv("SFRAMEGEN_TOOLS")
+)
+
+func TestMain(m *testing.M) {
+	dir := must(os.MkdirTemp("", "systemtest"))
+	sframegen = filepath.Join(dir, "sframegen")
+	out, err := exec.Command("go", "build", "-o", sframegen, filepath.Join(fixture.Root(), "cmd/sframegen")).CombinedOutput()
+	if err != nil || tools == "" {
+		fmt.Printf("cannot build the command, or SFRAMEGEN_TOOLS is not set (use scripts/test): %v\n%s", err, out)
+		os.Exit(1)
+	}
+	code := m.Run()
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// try returns a command's standard output, and its standard error within the error.
+func try(args ...string) (string, error) {
+	var stderr bytes.Buffer
+	cmd := exec.Command(args[0], args[1:]...)
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%.300q: %w\n%s%.2000s", args, err, stderr.Bytes(), out)
+	}
+	return string(out), err
+}
+
+func run(t *testing.T, args ...string) string {
+	t.Helper()
+	out, err := try(args...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return out
+}
+
+func copyFile(from, to string) {
+	_ = os.Remove(to)
+	must(0, os.MkdirAll(filepath.Dir(to), 0o755))
+	must(0, os.WriteFile(to, must(os.ReadFile(from)), 0o755))
+}
+
+// sysroot returns where a machine's libraries are, under lib.
+func sysroot(machine string) string {
+	if machine == "x86_64" {
+		return "/"
+	}
+	return "/usr/" + machine + "-linux-gnu"
+}

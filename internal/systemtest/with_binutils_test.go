@@ -1,0 +1,5 @@
+//go:build tools && binutils
+
+package systemtest
+
+const haveNewBinutils = true

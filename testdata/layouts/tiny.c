@@ -1,0 +1,1 @@
+int marker(int x) { return x + 1; }

@@ -1,0 +1,3 @@
+#include "probe.h"
+int marker(int);
+int main(void) { return marker(1) != 2; }
