@@ -64,11 +64,3 @@ func copyFile(from, to string) {
 	must(0, os.MkdirAll(filepath.Dir(to), 0o755))
 	must(0, os.WriteFile(to, must(os.ReadFile(from)), 0o755))
 }
-
-// sysroot returns where a machine's libraries are, under lib.
-func sysroot(machine string) string {
-	if machine == "x86_64" {
-		return "/"
-	}
-	return "/usr/" + machine + "-linux-gnu"
-}

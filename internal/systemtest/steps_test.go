@@ -5,6 +5,7 @@ package systemtest
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
@@ -136,7 +137,7 @@ func stepThrough(t *testing.T, a *arch.Arch, link string, running int) {
 	}
 	w.follow(workload)
 	for i, counts := range w.counts {
-		t.Logf("%s compact=%v: %v", variants[i].Version, variants[i].Compact, counts)
+		t.Logf("%s compact=%v: %s", variants[i].Version, variants[i].Compact, must(json.Marshal(counts)))
 		if counts["complete"] < 2000 || counts["in a PLT"] == 0 || counts["under a signal"] == 0 || a.SignsRA && counts["signed"] == 0 {
 			t.Errorf("the run did not reach all that it should")
 		}

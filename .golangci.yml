@@ -1,0 +1,15 @@
+version: "2"
+run:
+  build-tags: [tools, binutils]
+linters:
+  default: standard
+  enable: [containedctx, errorlint, gocritic, misspell, nilerr, nolintlint, predeclared, revive, unconvert, unparam, wastedassign]
+  settings:
+    errcheck:
+      # Closing what was only read, and printing, whose failures stick to the buffered writer.
+      exclude-functions: [(*os.File).Close, (*debug/elf.File).Close, os.Remove, fmt.Fprint, fmt.Fprintf, fmt.Fprintln]
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+formatters:
+  enable: [gofmt]
