@@ -3,6 +3,7 @@ package cfi_test
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -235,6 +236,55 @@ func TestPLTExpressionForAnyConstants(t *testing.T) {
 	}
 }
 
+// Moves must be nothing but a faster Next.
+func checkMoves(t *testing.T, f *cfi.FDE) (moved int) {
+	t.Helper()
+	type run struct {
+		end   uint64
+		rules cfi.Rules
+	}
+	collect := func(withMoves bool) (runs []run) {
+		add := func(end uint64, rules cfi.Rules) {
+			if n := len(runs); n != 0 && runs[n-1].rules == rules {
+				runs = runs[:n-1]
+			}
+			runs = append(runs, run{end, rules})
+		}
+		var e cfi.Evaluator
+		for e.Reset(f); e.Next(); {
+			rules := e.Row().Rules
+			if add(e.Row().End, rules); withMoves {
+				for _, m := range e.Moves(nil) {
+					rules.CFA.Offset, moved = m.CFAOffset, moved+1
+					add(m.End, rules)
+				}
+			}
+		}
+		return runs
+	}
+	if want, got := collect(false), collect(true); !slices.Equal(got, want) {
+		t.Fatalf("got  %+v\nwant %+v", got, want)
+	}
+	return moved
+}
+
+func TestMoves(t *testing.T) {
+	pieces := []string{"\x41\x0e\x10", "\x42\x0e\x90\x03", "\x02\x09\x0e\x08", "\x03\x01\x01", "\x0e\x80\x80\x01", "\x83\x02", "\x86\x02", "\x40", "\x00", "\x0e"}
+	random, moved := rand.New(rand.NewPCG(1, 1)), 0
+	for i := range 3000 {
+		var code synth.Code
+		for range random.IntN(12) {
+			code = append(code, pieces[random.IntN(len(pieces))]...)
+		}
+		e := synth.EHFrame{Arch: []*arch.Arch{x86, a64BE}[i%2]}
+		e.FDE(e.CIE("", 16, synth.Entry(e.Arch)), 0x1000, 1+random.Uint64N(300), code)
+		moved += checkMoves(t, &parse(t, e.Bytes, config(e.Arch)).FDEs[0])
+	}
+	if moved < 1000 {
+		t.Errorf("only %d moves", moved)
+	}
+}
+
 func TestRowLimit(t *testing.T) {
 	e := synth.EHFrame{Arch: x86}
 	e.FDE(e.CIE("", 16, synth.Entry(x86)), 0, 1<<30, bytes.Repeat([]byte{0x41, 0xc6}, 1<<22+1))
@@ -266,6 +316,7 @@ func FuzzParse(f *testing.F) {
 		cfg.DebugFrame, cfg.BigEndian, cfg.PC = debugFrame, big, 16
 		var e cfi.Evaluator
 		for _, fde := range parse(t, data, cfg).FDEs {
+			checkMoves(t, &fde)
 			at := fde.Start
 			for e.Reset(&fde); e.Next(); at = e.Row().End {
 				if r := e.Row(); r.Start != at || r.End <= at {

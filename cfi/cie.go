@@ -18,6 +18,7 @@ type cie struct {
 	encoding     byte
 	hasAugData   bool
 	signal, keyB bool
+	ordinary     bool // see parser.ordinaryFDE
 	wideID       bool
 	tracked      uint64 // a bit for each register below 64 whose rule matters
 
@@ -34,6 +35,7 @@ func (s *Section) parseCIE(at int, r record) *cie {
 	if c.headerErr = d.err; c.headerErr != nil {
 		return c
 	}
+	c.ordinary = c.hasAugData && c.encoding == pePCRel|peS32 && !s.config.DebugFrame
 	c.tracked = 1<<s.config.SP | 1<<s.config.FP | 1<<c.returnColumn | 1<<raSignState
 	e := Evaluator{cie: c, code: d, end: 1}
 	if e.run(); e.row.End != 0 {

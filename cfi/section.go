@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/sframegen/sframegen/internal/large"
 	"github.com/sframegen/sframegen/internal/wire"
 )
 
@@ -82,7 +83,11 @@ func Parse(data []byte, config Config) (*Section, error) {
 	}
 	s := &Section{data: data, config: config, order: wire.Order{Big: config.BigEndian}}
 	p := parser{Section: s, cies: map[int]*cie{}}
-	s.FDEs = make([]FDE, 0, p.readCIEs())
+	if config.DebugFrame {
+		p.readCIEs()
+	}
+	const fdeSize = 40 // bytes; a guess that spares a pass over the section
+	s.FDEs = large.Make[FDE](len(data) / fdeSize)
 	p.readFDEs()
 	return s, nil
 }
@@ -157,8 +162,8 @@ func (p *parser) cieAt(at int) *cie {
 	return p.lastCIE
 }
 
-// readCIEs goes first because .debug_frame may point ahead. It counts the FDEs.
-func (p *parser) readCIEs() (fdes int) {
+// readCIEs is a pass of its own for .debug_frame, whose FDEs may point ahead.
+func (p *parser) readCIEs() {
 	for at := 0; at < len(p.data); {
 		r, ok := p.record(at)
 		if !ok {
@@ -166,17 +171,18 @@ func (p *parser) readCIEs() (fdes int) {
 		}
 		if r.isCIE {
 			p.cies[at] = p.parseCIE(at, r)
-		} else if !r.empty && p.cieAt(r.cieAt) != nil {
-			fdes++
 		}
 		at = r.end
 	}
-	return fdes
 }
 
 func (p *parser) readFDEs() {
 	lastFDE := -1 // offset of the record before this one, if it gave an FDE
 	for at := 0; at < len(p.data); {
+		if end := p.ordinaryFDE(at); end != 0 {
+			lastFDE, at = at, end
+			continue
+		}
 		r, ok := p.record(at)
 		previous := lastFDE
 		lastFDE = -1
@@ -205,6 +211,25 @@ func (p *parser) readFDEs() {
 		}
 		at = r.end
 	}
+}
+
+// fdeSize is a short cut for what every toolchain writes: an .eh_frame FDE
+// with 32-bit PC-relative pointers and the CIE of the one before. It returns the
+// end of the record, or 0 if it is anything else.
+func (p *parser) ordinaryFDE(at int) (end int) {
+	const head = 17 // length, CIE pointer, start, size, length of augmentation data
+	c := p.lastCIE
+	if c == nil || !c.ordinary || len(p.data)-at < head {
+		return 0
+	}
+	b, o := p.data[at:at+head], p.order
+	code, last, size := uint64(at+head+int(b[16])), uint64(at+4)+uint64(o.U32(b)), o.U32(b[12:])
+	start := p.config.Addr + uint64(at+8) + uint64(int32(o.U32(b[8:])))
+	if o.U32(b[4:]) != uint32(at+4-c.offset) || b[16] >= 0x80 || code > last || last > uint64(len(p.data)) || int32(size) < 0 || int64(start) < 0 {
+		return 0
+	}
+	p.FDEs = append(p.FDEs, FDE{Start: start, Size: uint64(size), cie: c, code: uint32(code), end: uint32(last)})
+	return int(last)
 }
 
 func (p *parser) fault(at int, err error) {
@@ -254,13 +279,7 @@ func (p *parser) parseFDE(r record) error {
 	}
 	d := p.decoder(r.body, r.end)
 	f := FDE{cie: c, end: uint32(r.end)}
-	if c.encoding == pePCRel|peS32 && r.end-r.body >= 8 { // what every toolchain writes
-		f.Start = p.config.Addr + uint64(r.body) + uint64(int32(p.order.U32(p.data[r.body:])))
-		f.Size = uint64(int32(p.order.U32(p.data[r.body+4:])))
-		d.at += 8
-	} else {
-		f.Start, f.Size = p.pointer(&d, c.encoding, 0), d.encoded(c.encoding)
-	}
+	f.Start, f.Size = p.pointer(&d, c.encoding, 0), d.encoded(c.encoding)
 	if c.hasAugData {
 		d.bytes(d.uleb())
 	}

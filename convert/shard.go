@@ -38,6 +38,7 @@ type walker struct {
 	end     uint64      // of the piece so far
 	rows    []sframe.Row
 	pattern []sframe.Row
+	moves   []cfi.Move
 }
 
 func (s *shard) convert(a *arch.Arch, version sframe.Version) (err error) {
@@ -82,26 +83,20 @@ func (w *walker) function(fn *program.Func) {
 	w.piece = sframe.Func{Signal: fn.FDE.Signal(), KeyB: fn.FDE.KeyB()}
 	w.reset(fn.FDE)
 	var frame sframe.Frame
-	var last cfi.Rules // those of the last row in w.rows, if plain is set
-	at, plain := fn.Start, false
+	at := fn.Start
 	for at < fn.End && w.evaluator.Next() {
 		row := w.evaluator.Row()
 		end := min(row.End, fn.End)
 		if end <= at {
 			continue
 		}
-		if plain && differsInCFAOffset(&row.Rules, &last) && w.moveCFA(at, end, row.CFA.Offset) {
-			at = end
-			continue
-		}
 		obstacle, period := w.translate(&frame, &row.Rules, at)
-		if period == 0 {
-			w.cover(at, end, &frame, obstacle)
-		} else {
+		if period != 0 {
 			w.coverPeriodic(at, end, &row.Rules, uint64(period))
+		} else if w.cover(at, end, &frame, obstacle); len(w.rows) != 0 && row.SP.Kind <= cfi.AtCFA && !frame.Outermost() {
+			end = w.coverMoves(end, &frame)
 		}
-		plain = period == 0 && len(w.rows) != 0 && row.CFA.Kind == cfi.RegisterPlus && row.SP.Kind <= cfi.AtCFA && !frame.Outermost()
-		at, last = end, row.Rules
+		at = end
 	}
 	if at < fn.End {
 		w.skip(at, fn.End, Skip{Reason: reason.BadCFI, Detail: "CFI " + w.evaluator.Err().Error()})
@@ -109,23 +104,26 @@ func (w *walker) function(fn *program.Func) {
 	w.flush()
 }
 
-// differsInCFAOffset reports whether that is the only difference, if any.
-func differsInCFAOffset(a, b *cfi.Rules) bool {
-	return a.CFA.Kind == b.CFA.Kind && a.CFA.Reg == b.CFA.Reg && a.FP == b.FP && a.RA == b.RA && a.SP == b.SP && a.Signing == b.Signing
-}
-
-// moveCFA is a short cut for most rows, the pushes and pops: it repeats the last
-// row with another CFA offset. It declines any offset that needs a closer look.
-func (w *walker) moveCFA(start, end uint64, offset int64) bool {
-	if offset < int64(w.arch.CFABias) || offset > math.MaxInt32 || int32(offset)&(w.arch.CFAScale-1) != 0 || end-w.piece.Start > math.MaxUint32 {
-		return false
+// coverMoves covers the pushes and pops that follow the row for frame, which ends
+// at at, and returns where they end.
+func (w *walker) coverMoves(at uint64, frame *sframe.Frame) uint64 {
+	w.moves = w.evaluator.Moves(w.moves[:0])
+	bias, misfit, limit := w.arch.CFABias, w.arch.CFAScale-1, w.fn.End
+	for _, move := range w.moves {
+		if at == limit {
+			break
+		}
+		end, offset, n := min(move.End, limit), int32(move.CFAOffset), len(w.rows)
+		if n == 0 || offset < bias || offset&misfit != 0 || end-w.piece.Start > math.MaxUint32 { // needs a closer look
+			frame.CFA.Offset = offset
+			w.cover(at, end, frame, "")
+		} else if w.end = end; w.rows[n-1].CFA.Offset != offset {
+			w.rows = append(w.rows, sframe.Row{Frame: *frame})
+			w.rows[n].Offset, w.rows[n].CFA.Offset = uint32(at-w.piece.Start), offset
+		}
+		at = end
 	}
-	if n := len(w.rows); w.rows[n-1].CFA.Offset != int32(offset) {
-		w.rows = append(w.rows, w.rows[n-1])
-		w.rows[n].Offset, w.rows[n].CFA.Offset = uint32(start-w.piece.Start), int32(offset)
-	}
-	w.end = end
-	return true
+	return at
 }
 
 // cover gives [start, end) a row, unless there is an obstacle or the version has one.

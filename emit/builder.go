@@ -13,6 +13,7 @@ import (
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/large"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/wire"
 	"github.com/sframegen/sframegen/sframe"
@@ -63,7 +64,13 @@ func NewBuilder(abi sframe.ABI, version sframe.Version) (*Builder, error) {
 // flexible if a row needs it, and split if it has too many rows. A version
 // without a signal flag drops that.
 func (b *Builder) Add(f sframe.Func, rows []sframe.Row) error {
-	if err := b.validate(&f, rows); err != nil {
+	if err := b.checkBounds(f, rows); err != nil {
+		return fmt.Errorf("function at %#x: %w", f.Start, err)
+	}
+	if f.Repeat == 0 && uint64(len(rows)) <= uint64(b.layout.MaxRows) && b.encode(f, rows) {
+		return nil
+	}
+	if err := b.checkRows(&f, rows); err != nil {
 		return fmt.Errorf("function at %#x: %w", f.Start, err)
 	}
 	if implied := b.layout.ImpliedRepeat; f.Repeat != 0 && implied != 0 && f.Repeat != implied {
@@ -79,8 +86,7 @@ func (b *Builder) Add(f sframe.Func, rows []sframe.Row) error {
 	return nil
 }
 
-// validate also sets f.Flexible if a row needs it.
-func (b *Builder) validate(f *sframe.Func, rows []sframe.Row) error {
+func (b *Builder) checkBounds(f sframe.Func, rows []sframe.Row) error {
 	limit := f.Size
 	if f.Repeat != 0 {
 		limit = min(limit, uint32(f.Repeat))
@@ -95,11 +101,16 @@ func (b *Builder) validate(f *sframe.Func, rows []sframe.Row) error {
 	case f.Flexible && !b.layout.Flexible:
 		return errors.New("this version has no flexible functions")
 	}
+	return nil
+}
+
+// checkRows also sets f.Flexible if a row needs it.
+func (b *Builder) checkRows(f *sframe.Func, rows []sframe.Row) error {
 	for i := range rows {
 		if i > 0 && rows[i].Offset <= rows[i-1].Offset {
 			return errors.New("its rows do not ascend")
 		}
-		if i > 0 && b.onlyMovesCFA(&rows[i].Frame, &rows[i-1].Frame) || b.defaultObstacle(&rows[i].Frame) == "" {
+		if b.defaultObstacle(&rows[i].Frame) == "" {
 			continue
 		}
 		if obstacle := b.Obstacle(&rows[i].Frame); obstacle != "" {
@@ -145,7 +156,8 @@ func (b *Builder) Grow(funcs int) {
 	b.parts = append(b.parts, &part{entries: make([]entry, 0, funcs), lists: make([]byte, 0, funcs*ordinaryList)})
 }
 
-func (b *Builder) encode(f sframe.Func, rows []sframe.Row) {
+// encode adds nothing and reports false if the rows do not ascend, or do not fit f's kind.
+func (b *Builder) encode(f sframe.Func, rows []sframe.Row) bool {
 	if len(b.parts) == 0 {
 		b.Grow(1)
 	}
@@ -163,15 +175,20 @@ func (b *Builder) encode(f sframe.Func, rows []sframe.Row) {
 	}
 	if f.Flexible {
 		e.Info2 = wire.FuncFlexible
+	}
+	list, ok := b.appendRows(b.layout.AppendAttr(p.lists, b.arch.Order, e.FDE), rows, 1<<code, f.Flexible)
+	if !ok {
+		return false
+	}
+	if f.Flexible {
 		if p.flexible == nil {
 			p.flexible = map[int][]sframe.Row{}
 		}
 		p.flexible[len(p.entries)] = slices.Clone(rows)
 	}
-	list := b.layout.AppendAttr(p.lists, b.arch.Order, e.FDE)
-	list = b.appendRows(list, rows, 1<<code, f.Flexible)
 	e.listLen = uint32(len(list) - len(p.lists))
 	p.lists, p.entries, b.end, b.bridge = list, append(p.entries, e), f.End(), false
+	return true
 }
 
 // Merge moves the functions of other, which must all lie behind b's, into b.
@@ -262,7 +279,10 @@ func (b *Builder) append(dst []byte, flags uint8, startField func(field int, sta
 		NumFDEs: uint32(funcs), NumRows: uint32(rows), RowsOff: uint32(index), RowsLen: uint32(size - wire.HeaderSize - index),
 	}
 	base, listBase := len(dst), uint32(0)
-	dst = header.Append(slices.Grow(dst, size))
+	if cap(dst)-base < size {
+		dst = append(large.Make[byte](base+size), dst...)
+	}
+	dst = header.Append(dst)
 	for _, p := range b.parts {
 		for _, e := range p.entries {
 			e.RowsOff += listBase

@@ -3,6 +3,7 @@ package emit
 import (
 	"encoding/binary"
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/reason"
@@ -137,12 +138,6 @@ func (w *words) saved(r sframe.Rule, flexible bool) {
 	}
 }
 
-// onlyMovesCFA reports whether f is previous with another CFA offset that fits.
-func (b *Builder) onlyMovesCFA(f, previous *sframe.Frame) bool {
-	return f.FP == previous.FP && f.RA == previous.RA && f.SignedRA == previous.SignedRA && b.cfaFits(f.CFA.Offset) &&
-		f.CFA.Base == previous.CFA.Base && f.CFA.Reg == previous.CFA.Reg && f.CFA.Deref == previous.CFA.Deref
-}
-
 func (b *Builder) cfaWord(offset int32) int32 {
 	if b.arch.CFAScale == 1 { // spares most machines a division in every row
 		return offset - b.arch.CFABias
@@ -150,30 +145,52 @@ func (b *Builder) cfaWord(offset int32) int32 {
 	return offset/b.arch.CFAScale - b.arch.CFABias/b.arch.CFAScale
 }
 
-func (b *Builder) appendRows(dst []byte, rows []sframe.Row, offsetWidth int, flexible bool) []byte {
-	// Most rows are the row before with another one-byte CFA word. last holds
-	// that row's bytes without this word, if it was a default row of bytes.
-	var last uint32
-	var size int
-	for i := range rows {
+// appendRows reports false at a row that is out of order or has an obstacle.
+func (b *Builder) appendRows(dst []byte, rows []sframe.Row, offsetWidth int, flexible bool) ([]byte, bool) {
+	for i := 0; i < len(rows); {
 		row := &rows[i]
-		if offsetWidth == 1 {
-			dst = append(dst, byte(row.Offset))
-		} else {
-			dst = b.arch.Order.Append(dst, offsetWidth, uint64(row.Offset))
+		if i > 0 && row.Offset <= rows[i-1].Offset || b.defaultObstacle(&row.Frame) != "" && (!flexible || b.Obstacle(&row.Frame) != "") {
+			return dst, false
 		}
+		dst = b.arch.Order.Append(dst, offsetWidth, uint64(row.Offset))
 		at := len(dst)
-		if word := b.cfaWord(row.CFA.Offset); size > 1 && word == int32(int8(word)) && b.onlyMovesCFA(&row.Frame, &rows[i-1].Frame) {
-			dst = binary.LittleEndian.AppendUint32(dst, last|uint32(uint8(word))<<8)[:at+size]
-			continue
-		}
 		dst = b.appendFrame(dst, &row.Frame, flexible)
-		if size = 0; !flexible && dst[at]>>wire.RowWidthShift&wire.RowWidthMask == 0 {
-			size, dst = len(dst)-at, slices.Grow(dst, 4)
-			last = binary.LittleEndian.Uint32(dst[at:at+4]) &^ 0xff00
+		if i++; !flexible && offsetWidth <= 2 && len(dst)-at > 1 && dst[at]>>wire.RowWidthShift&wire.RowWidthMask == 0 {
+			var n int
+			dst, n = b.appendMoves(dst, len(dst)-at, row, rows[i:], offsetWidth)
+			i += n
 		}
 	}
-	return dst
+	return dst, true
+}
+
+// appendMoves is a short cut for most rows, which are the row before with another
+// one-byte CFA word. model's encoding, of one-byte words, is the last size bytes
+// of dst. It returns how many of rows it could append.
+func (b *Builder) appendMoves(dst []byte, size int, model *sframe.Row, rows []sframe.Row, offsetWidth int) ([]byte, int) {
+	const store = 8 // each row is written as one number of this size
+	at, stride := len(dst), offsetWidth+size
+	buf := slices.Grow(dst, min(len(rows), 64)*stride+store)
+	buf = buf[:cap(buf)]
+	template := uint64(binary.LittleEndian.Uint32(buf[at-size:]) &^ 0xff00)
+	bias, misfit, scaleShift := b.arch.CFABias, b.arch.CFAScale-1, uint(bits.TrailingZeros32(uint32(b.arch.CFAScale)))&31
+	swap, frameShift, previous := b.arch.Order.Big && offsetWidth == 2, uint(8*offsetWidth)&63, model.Offset
+	n := 0
+	for ; n < len(rows) && at+store <= len(buf); n++ {
+		row := &rows[n]
+		word := (int64(row.CFA.Offset) - int64(bias)) >> scaleShift
+		if word != int64(int8(word)) || row.CFA.Offset&misfit != 0 || row.Offset <= previous || row.FP != model.FP || row.RA != model.RA ||
+			row.SignedRA != model.SignedRA || row.CFA.Base != sframe.Register || row.CFA.Deref || row.CFA.Reg != model.CFA.Reg {
+			break
+		}
+		offset := uint16(row.Offset)
+		if swap {
+			offset = bits.ReverseBytes16(offset)
+		}
+		binary.LittleEndian.PutUint64(buf[at:], uint64(offset)|(template|uint64(uint8(word))<<8)<<frameShift)
+		at, previous = at+stride, row.Offset
+	}
+	return buf[:at], n
 }
 
 // appendFrame appends a row's info byte and words.

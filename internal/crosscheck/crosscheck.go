@@ -23,6 +23,8 @@ import (
 // this many replayed bytes for each of its own; a longer one is sampled.
 const replaysPerByte = 256
 
+const longestStub = 32
+
 // Result counts functions.
 type Result struct {
 	Judged     int // at every row
@@ -125,11 +127,11 @@ func (m *machine) compare(r *Result, start, end uint64, table Table) bool {
 	for pc := start; pc < end; {
 		claim, until := table(pc)
 		until = min(until, end)
-		// An expression may depend on the PC, so try both ends.
-		for _, m.pc = range [...]uint64{pc, until - 1} {
-			if claim == nil {
-				break
-			}
+		tries := uint64(1)
+		if m.rules.CFA.Rule == frame.RuleExpression && m.arch.PC != 0 {
+			tries = min(until-pc, longestStub) // it may depend on the PC
+		}
+		for m.pc = pc; claim != nil && m.pc < pc+tries; m.pc++ {
 			if what := m.difference(claim); m.err != nil {
 				return false
 			} else if what != "" {

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/large"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/wire"
 )
@@ -277,7 +278,7 @@ func (f *File) Read(off, size uint64) ([]byte, error) {
 	if size > maxTableSize {
 		return nil, fmt.Errorf("%d bytes at offset %#x are over the limit of %d for one table", size, off, maxTableSize)
 	}
-	b := make([]byte, size)
+	b := large.Make[byte](int(size))[:size]
 	if err := f.ReadInto(b, off); err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sframegen/sframegen/cfi"
 	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/large"
 	"github.com/sframegen/sframegen/internal/reason"
 )
 
@@ -180,7 +181,9 @@ func (c *CFI) warn(section string, faults []*cfi.Error, end int) {
 }
 
 func appendFuncs(funcs []Func, section *cfi.Section, code Ranges) []Func {
-	funcs = slices.Grow(funcs, len(section.FDEs))
+	if funcs == nil {
+		funcs = large.Make[Func](len(section.FDEs))
+	}
 	home := &Range{}
 	for i := range section.FDEs {
 		f := &section.FDEs[i]

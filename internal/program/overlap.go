@@ -1,7 +1,8 @@
 package program
 
 import (
-	"math/bits"
+	"cmp"
+	"slices"
 
 	"github.com/sframegen/sframegen/cfi"
 )
@@ -57,34 +58,28 @@ func sameRows(a, b *cfi.Evaluator, f, g *cfi.FDE) bool {
 	return !b.Next() && f.Signal() == g.Signal() && f.KeyB() == g.KeyB() && f.ReturnColumn() == g.ReturnColumn()
 }
 
-// sortFuncs is a stable radix sort by start. It runs before the work is shared
-// among the cores, so its time counts in full.
+// sortFuncs sorts by start. It runs before the work is shared among the cores,
+// so its time counts in full. Most FDEs are in order already: it takes out those
+// that are not, sorts them, and merges them back.
 func sortFuncs(funcs []Func) {
-	sorted, differing := true, uint64(0)
-	for i := 1; i < len(funcs); i++ {
-		sorted = sorted && funcs[i-1].Start <= funcs[i].Start
-		differing |= funcs[i].Start ^ funcs[0].Start
-	}
-	if sorted {
-		return
-	}
-	const digitBits, digitMask = 10, 1<<10 - 1
-	from, to := funcs, make([]Func, len(funcs))
-	for shift := bits.TrailingZeros64(differing); shift < bits.Len64(differing); shift += digitBits {
-		var next [digitMask + 1]int
-		for i := range from {
-			next[from[i].Start>>shift&digitMask]++
+	var strays []Func
+	kept := 0
+	for _, f := range funcs {
+		if kept > 0 && f.Start < funcs[kept-1].Start { // either may be the one out of place
+			kept--
+			strays = append(strays, funcs[kept], f)
+		} else {
+			funcs[kept] = f
+			kept++
 		}
-		total := 0
-		for digit, count := range next {
-			next[digit], total = total, total+count
-		}
-		for _, f := range from {
-			digit := f.Start >> shift & digitMask
-			to[next[digit]] = f
-			next[digit]++
-		}
-		from, to = to, from
 	}
-	copy(funcs, from)
+	slices.SortFunc(strays, func(a, b Func) int { return cmp.Compare(a.Start, b.Start) })
+	for to := len(funcs) - 1; len(strays) != 0; to-- {
+		if last := len(strays) - 1; kept > 0 && funcs[kept-1].Start > strays[last].Start {
+			kept--
+			funcs[to] = funcs[kept]
+		} else {
+			funcs[to], strays = strays[last], strays[:last]
+		}
+	}
 }

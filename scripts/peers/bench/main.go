@@ -114,7 +114,7 @@ func assembling() {
 		without, with := &contender{line: dir + "as -o out " + *assembly}, &contender{line: dir + "as --gsframe -o gnu.o " + *assembly}
 		ours := &contender{line: convert + "--format " + format + " -o out plain.o"}
 		race(*rounds, without, with, ours)
-		output(dir + "ld -shared gnu.o -o gnu.so")
+		output("gcc -fno-use-linker-plugin -shared gnu.o -o gnu.so -B" + dir)
 		fmt.Printf("| %s | %.0f | %.0f | %.0f | %d | %d | %d |\n", format, without.cpu, with.cpu, ours.cpu, must(elf.Open("gnu.so")).Section(".sframe").Size,
 			len(table("--format "+format, "gnu.so")), len(table("--compact --format "+format, "gnu.so")))
 	}
