@@ -3,6 +3,7 @@ package convert
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/sframegen/sframegen/cfi"
 	"github.com/sframegen/sframegen/emit"
@@ -108,20 +109,32 @@ func (w *walker) function(fn *program.Func) {
 // at at, and returns where they end.
 func (w *walker) coverMoves(at uint64, frame *sframe.Frame) uint64 {
 	w.moves = w.evaluator.Moves(w.moves[:0])
-	bias, misfit, limit := w.arch.CFABias, w.arch.CFAScale-1, w.fn.End
-	for _, move := range w.moves {
-		if at == limit {
+	if len(w.moves) == 0 {
+		return at
+	}
+	// The loop over plain moves keeps its state in registers.
+	bias, misfit, start := w.arch.CFABias, w.arch.CFAScale-1, w.piece.Start
+	limit, last, moves := min(w.fn.End, start+math.MaxUint32), frame.CFA.Offset, w.moves
+	n := len(w.rows)
+	rows := slices.Grow(w.rows, len(moves))[:n+len(moves)]
+	for ; len(moves) != 0; at, moves = moves[0].End, moves[1:] {
+		offset := int32(moves[0].CFAOffset)
+		if offset < bias || offset&misfit != 0 || moves[0].End > limit {
 			break
 		}
-		end, offset, n := min(move.End, limit), int32(move.CFAOffset), len(w.rows)
-		if n == 0 || offset < bias || offset&misfit != 0 || end-w.piece.Start > math.MaxUint32 { // needs a closer look
-			frame.CFA.Offset = offset
-			w.cover(at, end, frame, "")
-		} else if w.end = end; w.rows[n-1].CFA.Offset != offset {
-			w.rows = append(w.rows, sframe.Row{Frame: *frame})
-			w.rows[n].Offset, w.rows[n].CFA.Offset = uint32(at-w.piece.Start), offset
+		if offset != last {
+			row := &rows[n]
+			row.Offset, row.CFA, row.FP, row.RA, row.SignedRA = uint32(at-start), frame.CFA, frame.FP, frame.RA, frame.SignedRA
+			row.CFA.Offset, last, n = offset, offset, n+1
 		}
-		at = end
+	}
+	w.rows, w.end = rows[:n], at
+	for _, move := range moves { // these need a closer look
+		if end := min(move.End, w.fn.End); at < end {
+			frame.CFA.Offset = int32(move.CFAOffset)
+			w.cover(at, end, frame, "")
+			at = end
+		}
 	}
 	return at
 }

@@ -158,22 +158,28 @@ func (f *pinFinder) isOperand(code []byte, at int) bool {
 	return f.decodings > maxDecodings || operand.MayBe(f.in.Arch, code, at)
 }
 
-// scanGOTOffsets looks for 64-bit distances from the GOT. Their upper six bytes
-// are nearly constant, and can be searched for.
+// scanGOTOffsets looks for 64-bit distances from the GOT. All but their two
+// lowest bytes are nearly constant, so it searches for the rarer of the next two.
 func (f *pinFinder) scanGOTOffsets(b []byte) {
-	o, lowBytesBefore := f.in.Order, 2
-	if o.Big {
-		lowBytesBefore = 0
-	}
+	const sampleSize = 2048
+	o, sample := f.in.Order, b[:min(len(b), sampleSize)]
 	for _, got := range f.gots {
 		for upper := int64(f.lo-got) >> 16; upper <= int64(f.hi-got)>>16; upper++ {
-			needle := o.Append(make([]byte, 0, 8), 8, uint64(upper<<16))[lowBytesBefore:][:6]
+			key, keyAt := byte(upper), 2
+			if next := byte(upper >> 8); bytes.Count(sample, []byte{next}) < bytes.Count(sample, []byte{key}) {
+				key, keyAt = next, 3
+			}
+			if o.Big {
+				keyAt = 7 - keyAt
+			}
 			for at := 0; at+8 <= len(b); at++ {
-				skip := bytes.Index(b[at+lowBytesBefore:], needle)
+				skip := bytes.IndexByte(b[at+keyAt:], key)
 				if at += skip; skip < 0 || at+8 > len(b) {
 					break
 				}
-				f.refer(got + o.U64(b[at:]))
+				if addr := got + o.U64(b[at:]); addr-f.lo <= f.hi-f.lo {
+					f.refer(addr)
+				}
 			}
 		}
 	}

@@ -155,7 +155,7 @@ func (b *Builder) appendRows(dst []byte, rows []sframe.Row, offsetWidth int, fle
 		dst = b.arch.Order.Append(dst, offsetWidth, uint64(row.Offset))
 		at := len(dst)
 		dst = b.appendFrame(dst, &row.Frame, flexible)
-		if i++; !flexible && offsetWidth <= 2 && len(dst)-at > 1 && dst[at]>>wire.RowWidthShift&wire.RowWidthMask == 0 {
+		if i++; i < len(rows) && !flexible && offsetWidth <= 2 && len(dst)-at > 1 && dst[at]>>wire.RowWidthShift&wire.RowWidthMask == 0 {
 			var n int
 			dst, n = b.appendMoves(dst, len(dst)-at, row, rows[i:], offsetWidth)
 			i += n
@@ -168,29 +168,39 @@ func (b *Builder) appendRows(dst []byte, rows []sframe.Row, offsetWidth int, fle
 // one-byte CFA word. model's encoding, of one-byte words, is the last size bytes
 // of dst. It returns how many of rows it could append.
 func (b *Builder) appendMoves(dst []byte, size int, model *sframe.Row, rows []sframe.Row, offsetWidth int) ([]byte, int) {
-	const store = 8 // each row is written as one number of this size
+	const store, batch = 8, 64 // each row is written as one number of eight bytes
+	rows = rows[:min(len(rows), batch)]
 	at, stride := len(dst), offsetWidth+size
-	buf := slices.Grow(dst, min(len(rows), 64)*stride+store)
+	buf := slices.Grow(dst, len(rows)*stride+store)
 	buf = buf[:cap(buf)]
-	template := uint64(binary.LittleEndian.Uint32(buf[at-size:]) &^ 0xff00)
-	bias, misfit, scaleShift := b.arch.CFABias, b.arch.CFAScale-1, uint(bits.TrailingZeros32(uint32(b.arch.CFAScale)))&31
-	swap, frameShift, previous := b.arch.Order.Big && offsetWidth == 2, uint(8*offsetWidth)&63, model.Offset
-	n := 0
-	for ; n < len(rows) && at+store <= len(buf); n++ {
+	template := uint64(buf[at-size]) | uint64(buf[at-size+2])<<16 | uint64(buf[at-size+3])<<24
+	bias, scale, swap := b.arch.CFABias, b.arch.CFAScale, b.arch.Order.Big && offsetWidth == 2
+	previous := model.Offset
+	for n := range rows {
 		row := &rows[n]
-		word := (int64(row.CFA.Offset) - int64(bias)) >> scaleShift
-		if word != int64(int8(word)) || row.CFA.Offset&misfit != 0 || row.Offset <= previous || row.FP != model.FP || row.RA != model.RA ||
+		word := row.CFA.Offset - bias
+		if scale != 1 {
+			if word = b.cfaWord(row.CFA.Offset); !b.cfaFits(row.CFA.Offset) {
+				return buf[:at], n
+			}
+		}
+		if word != int32(int8(word)) || row.Offset <= previous || row.FP != model.FP || row.RA != model.RA ||
 			row.SignedRA != model.SignedRA || row.CFA.Base != sframe.Register || row.CFA.Deref || row.CFA.Reg != model.CFA.Reg {
-			break
+			return buf[:at], n
 		}
-		offset := uint16(row.Offset)
-		if swap {
-			offset = bits.ReverseBytes16(offset)
+		encoded := template | uint64(uint8(word))<<8
+		switch previous = row.Offset; {
+		case offsetWidth == 1:
+			encoded = encoded<<8 | uint64(uint8(previous))
+		case swap:
+			encoded = encoded<<16 | uint64(bits.ReverseBytes16(uint16(previous)))
+		default:
+			encoded = encoded<<16 | uint64(uint16(previous))
 		}
-		binary.LittleEndian.PutUint64(buf[at:], uint64(offset)|(template|uint64(uint8(word))<<8)<<frameShift)
-		at, previous = at+stride, row.Offset
+		binary.LittleEndian.PutUint64(buf[at:], encoded)
+		at += stride
 	}
-	return buf[:at], n
+	return buf[:at], len(rows)
 }
 
 // appendFrame appends a row's info byte and words.

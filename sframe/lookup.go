@@ -1,17 +1,17 @@
 package sframe
 
-import "github.com/sframegen/sframegen/internal/wire"
+import (
+	"encoding/binary"
+
+	"github.com/sframegen/sframegen/internal/wire"
+)
 
 // Lookup returns the function that holds pc and the row in force there. It
 // reports false if there is none, or if the table is damaged at that place.
 // For a return address, pass the address minus one.
-func (s *Section) Lookup(pc uint64) (Func, Row, bool) {
-	i := s.find(pc)
-	if i < 0 {
-		return Func{}, Row{}, false
-	}
-	f, raw, err := s.fde(i)
-	if err != nil || pc-f.Start >= uint64(f.Size) {
+func (s *Section) Lookup(pc uint64) (f Func, row Row, ok bool) {
+	var raw wire.FDE
+	if i := s.find(pc); i < 0 || s.fde(i, &f, &raw) != nil || pc-f.Start >= uint64(f.Size) {
 		return Func{}, Row{}, false
 	}
 	if raw.NumRows == 0 && s.layout.Outermost && !f.Signal && !f.Flexible {
@@ -23,11 +23,7 @@ func (s *Section) Lookup(pc uint64) (Func, Row, bool) {
 	}
 	rows, width := s.rows[raw.RowsOff:], 1<<(raw.Info&wire.FuncWidthMask)
 	at, end := lastRowUpTo(rows, raw.NumRows, width, offset, s.header.Order)
-	if at == end || end > len(rows) {
-		return Func{}, Row{}, false
-	}
-	row, err := s.row(rows[at:end], width, f.Flexible)
-	if err != nil {
+	if at == end || end > len(rows) || s.row(&row, rows[at:end], width, f.Flexible) != nil {
 		return Func{}, Row{}, false
 	}
 	return f, row, true
@@ -37,15 +33,18 @@ func (s *Section) Lookup(pc uint64) (Func, Row, bool) {
 // offset. It looks at nothing but offsets and info bytes. If the rows are cut
 // short, end lies past them.
 func lastRowUpTo(rows []byte, count uint32, width int, offset uint32, o wire.Order) (at, end int) {
+	shift := uint(32-8*width) & 31 // one wide load serves every width
 	for ; count > 0; count-- {
-		if end+width >= len(rows) {
+		var start uint32
+		switch {
+		case end+4 < len(rows) && o.Big:
+			start = binary.BigEndian.Uint32(rows[end:]) >> shift
+		case end+4 < len(rows):
+			start = binary.LittleEndian.Uint32(rows[end:]) << shift >> shift
+		case end+width < len(rows):
+			start = uint32(o.Uint(rows[end:], width))
+		default:
 			return at, len(rows) + 1
-		}
-		start := uint32(rows[end])
-		if width == 2 {
-			start = uint32(o.U16(rows[end:]))
-		} else if width == 4 {
-			start = o.U32(rows[end:])
 		}
 		if start > offset {
 			break
@@ -60,7 +59,7 @@ func (s *Section) find(pc uint64) int {
 	n := s.NumFuncs()
 	if !s.Sorted() {
 		for i := range n {
-			if f, _, _ := s.fde(i); pc-f.Start < uint64(f.Size) {
+			if pc-s.start(i) < uint64(s.size(i)) {
 				return i
 			}
 		}
@@ -69,17 +68,35 @@ func (s *Section) find(pc uint64) int {
 	if n == 0 {
 		return -1
 	}
-	i := 0
-	for n > 1 {
-		half := n / 2
-		if s.start(i+half) <= pc {
-			i += half
-		}
-		n -= half
-	}
+	i := s.search(pc)
 	// GNU as writes empty FDEs, which may sort behind a real one at the same address.
-	for i > 0 && s.header.Order.U32(s.fdes[i*s.layout.FDESize+s.layout.StartSize:]) == 0 && s.start(i-1) == s.start(i) {
+	for i > 0 && s.size(i) == 0 && s.start(i-1) == s.start(i) {
 		i--
+	}
+	return i
+}
+
+// search returns the last FDE that starts at or before pc, or else the first.
+// It takes no branch on what it reads, since for a profiler's PCs none could be
+// predicted, and it probes three places at a time, so that cache misses overlap.
+func (s *Section) search(pc uint64) int {
+	fdes, o, size, wide := s.fdes, s.header.Order, s.layout.FDESize, s.layout.StartSize == 8
+	target, step := int64(pc-s.startBase), int64(s.startStep)
+	// above is all ones if FDE i starts above pc, and else 0.
+	above := func(i int) int {
+		field := fdes[i*size:][:8]
+		if wide {
+			return int((target - int64(i)*step - int64(o.U64(field))) >> 63)
+		}
+		return int((target - int64(i)*step - int64(int32(o.U32(field)))) >> 63)
+	}
+	i, n := 0, s.NumFuncs()
+	for ; n >= 4; n -= 3 * (n >> 2) {
+		quarter := n >> 2
+		i += quarter * (3 + above(i+quarter) + above(i+2*quarter) + above(i+3*quarter))
+	}
+	for ; n > 1; n-- {
+		i += 1 + above(i+1)
 	}
 	return i
 }

@@ -29,60 +29,55 @@ func rowSize(b []byte, offsetWidth int) (int, error) {
 
 // wordReader hands out the data words of one row.
 type wordReader struct {
-	data  []byte
-	width int
-	order wire.Order
+	data      []byte
+	at, width int
+	order     wire.Order
 }
 
-func (w *wordReader) more() bool { return len(w.data) != 0 }
+func (w *wordReader) more() bool { return w.at < len(w.data) }
 
 func (w *wordReader) signed() int32 {
-	b := w.data
-	w.data = b[w.width:]
-	switch w.width {
-	case 1:
-		return int32(int8(b[0]))
-	case 2:
-		return int32(int16(w.order.U16(b)))
+	if w.at += w.width; w.width == 1 {
+		return int32(int8(w.data[w.at-1]))
 	}
-	return int32(w.order.U32(b))
+	return w.wide()
 }
+
+func (w *wordReader) wide() int32 { return int32(w.order.Int(w.data[w.at-w.width:], w.width)) }
 
 func (w *wordReader) unsigned() uint32 {
 	return uint32(w.signed()) & (math.MaxUint32 >> (32 - 8*w.width))
 }
 
-// row decodes b, which holds exactly one row.
-func (s *Section) row(b []byte, offsetWidth int, flexible bool) (Row, error) {
-	o, info := s.header.Order, b[offsetWidth]
-	row := Row{Offset: uint32(o.Uint(b, offsetWidth))}
+// row decodes b, which holds exactly one row, into a zero row.
+func (s *Section) row(row *Row, b []byte, offsetWidth int, flexible bool) error {
+	var w wordReader
+	info := b[offsetWidth]
 	widthCode := info >> wire.RowWidthShift & wire.RowWidthMask
-	w := wordReader{data: b[offsetWidth+1:], width: 1 << widthCode, order: o}
+	w.data, w.at, w.width, w.order = b, offsetWidth+1, 1<<widthCode, s.header.Order
+	row.Offset = uint32(w.order.Uint(b, offsetWidth))
 	if widthCode > wire.MaxWidthCode {
-		return row, errWidth
+		return errWidth
 	}
 	if !w.more() {
 		row.Frame = outermost
-		return row, nil
+		return nil
 	}
-	row.SignedRA = info&wire.RowSignedRA != 0
-	row.RA, row.FP = fixedSlot(s.header.FixedRA), fixedSlot(s.header.FixedFP)
-	if flexible {
-		if err := flexibleRules(&w, &row.Frame); err != nil {
-			return row, err
-		}
-	} else {
+	row.SignedRA, row.RA, row.FP = info&wire.RowSignedRA != 0, s.fixedRA, s.fixedFP
+	if !flexible {
 		s.defaultRules(&w, info, &row.Frame)
+	} else if err := flexibleRules(&w, &row.Frame); err != nil {
+		return err
 	}
 	cfa := int64(row.CFA.Offset)*int64(s.arch.CFAScale) + int64(s.arch.CFABias)
 	row.CFA.Offset = int32(cfa)
 	switch {
 	case w.more():
-		return row, errWordCount
-	case cfa != int64(row.CFA.Offset):
-		return row, errCFARange
+		return errWordCount
+	case cfa != int64(int32(cfa)):
+		return errCFARange
 	}
-	return row, nil
+	return nil
 }
 
 func fixedSlot(offset int8) Rule {
@@ -93,26 +88,27 @@ func fixedSlot(offset int8) Rule {
 }
 
 func (s *Section) defaultRules(w *wordReader, info byte, f *Frame) {
-	f.CFA = Rule{Base: Register, Reg: s.arch.FP, Offset: w.signed()}
+	base := s.arch.FP
 	if info&wire.RowBaseSP != 0 {
-		f.CFA.Reg = s.arch.SP
+		base = s.arch.SP
 	}
+	f.CFA.Base, f.CFA.Reg, f.CFA.Offset = Register, base, w.signed()
 	if s.header.FixedRA == 0 && w.more() {
-		f.RA = s.saved(w.signed(), true)
+		s.saved(&f.RA, w.signed(), true)
 	}
 	if s.header.FixedFP == 0 && w.more() {
-		f.FP = s.saved(w.signed(), s.layout.ZeroIsUnsaved || s.arch.RAPadding)
+		s.saved(&f.FP, w.signed(), s.layout.ZeroIsUnsaved || s.arch.RAPadding)
 	}
 }
 
-func (s *Section) saved(word int32, zeroIsUnsaved bool) Rule {
+func (s *Section) saved(r *Rule, word int32, zeroIsUnsaved bool) {
 	switch {
 	case word == 0 && zeroIsUnsaved:
-		return Rule{}
 	case word&1 != 0 && s.arch.RegisterWords && s.layout.RegisterWords:
-		return Rule{Base: Register, Reg: uint16(min(uint32(word)>>1, math.MaxUint16))}
+		r.Base, r.Reg = Register, uint16(min(uint32(word)>>1, math.MaxUint16))
+	default:
+		r.Base, r.Deref, r.Offset = CFA, true, word
 	}
-	return Rule{Base: CFA, Deref: true, Offset: word}
 }
 
 func flexibleRules(w *wordReader, f *Frame) error {

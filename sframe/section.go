@@ -10,10 +10,11 @@ import (
 
 // Section is a view of one table. It is immutable and safe for concurrent use.
 type Section struct {
-	header     wire.Header
-	layout     *wire.Layout
-	arch       *arch.Arch
-	fdes, rows []byte
+	header           wire.Header
+	layout           *wire.Layout
+	arch             *arch.Arch
+	fdes, rows       []byte
+	fixedRA, fixedFP Rule
 	// The start field of FDE i counts from startBase + i*startStep.
 	startBase, startStep uint64
 }
@@ -39,6 +40,7 @@ func Parse(data []byte, addr uint64) (*Section, error) {
 		return nil, fmt.Errorf("the SFrame header describes %d bytes, but there are only %d", end, len(data))
 	}
 	s.fdes, s.rows = data[h.FDEsAt():fdesEnd], data[h.RowsAt():rowsEnd]
+	s.fixedRA, s.fixedFP = fixedSlot(h.FixedRA), fixedSlot(h.FixedFP)
 	if s.PCRelative() {
 		s.startBase, s.startStep = addr+h.FDEsAt(), uint64(s.layout.FDESize)
 	}
@@ -67,34 +69,38 @@ func (s *Section) Size() int {
 func (s *Section) NumFuncs() int { return int(s.header.NumFDEs) }
 
 // Func returns FDE i.
-func (s *Section) Func(i int) (Func, error) {
+func (s *Section) Func(i int) (f Func, err error) {
+	err = s.checkedFDE(i, &f, new(wire.FDE))
+	return f, err
+}
+
+func (s *Section) checkedFDE(i int, f *Func, raw *wire.FDE) error {
 	if i < 0 || i >= s.NumFuncs() {
-		return Func{}, fmt.Errorf("no SFrame FDE %d", i)
+		return fmt.Errorf("no SFrame FDE %d", i)
 	}
-	f, _, err := s.fde(i)
-	if err != nil {
-		return f, fmt.Errorf("SFrame FDE %d: %w", i, err)
+	if err := s.fde(i, f, raw); err != nil {
+		return fmt.Errorf("SFrame FDE %d: %w", i, err)
 	}
-	return f, nil
+	return nil
 }
 
 // Rows appends the rows of FDE i to dst. On an error the result holds the rows before it.
 func (s *Section) Rows(dst []Row, i int) ([]Row, error) {
-	if _, err := s.Func(i); err != nil {
+	var f Func
+	var raw wire.FDE
+	if err := s.checkedFDE(i, &f, &raw); err != nil {
 		return dst, err
 	}
-	f, raw, _ := s.fde(i)
 	rest, width := s.rows[raw.RowsOff:], 1<<(raw.Info&wire.FuncWidthMask)
 	for n := range raw.NumRows {
 		size, err := rowSize(rest, width)
-		var row Row
-		if err == nil {
-			row, err = s.row(rest[:size], width, f.Flexible)
+		if dst = append(dst, Row{}); err == nil {
+			err = s.row(&dst[len(dst)-1], rest[:size], width, f.Flexible)
 		}
 		if err != nil {
-			return dst, fmt.Errorf("SFrame FDE %d, row %d: %w", i, n, err)
+			return dst[:len(dst)-1], fmt.Errorf("SFrame FDE %d, row %d: %w", i, n, err)
 		}
-		dst, rest = append(dst, row), rest[size:]
+		rest = rest[size:]
 	}
 	return dst, nil
 }
@@ -115,25 +121,29 @@ func (s *Section) start(i int) uint64 {
 	return base + uint64(int32(o.U32(field)))
 }
 
-func (s *Section) fde(i int) (Func, wire.FDE, error) {
-	raw, inside := s.layout.ReadFDE(s.header.Order, s.fdes[i*s.layout.FDESize:], s.rows)
-	f := Func{
-		Start: s.start(i), Size: raw.Size,
-		Signal:   s.layout.Signal && raw.Info&wire.FuncSignal != 0,
-		KeyB:     s.arch.SignsRA && raw.Info&wire.FuncKeyB != 0,
-		Flexible: raw.Info2&wire.FuncTypeMask == wire.FuncFlexible,
-	}
+func (s *Section) size(i int) uint32 {
+	return s.header.Order.U32(s.fdes[i*s.layout.FDESize+s.layout.StartSize:])
+}
+
+// fde fills in a zero f and raw. Like row it works in place, because copying
+// small fields about was most of the time of a lookup.
+func (s *Section) fde(i int, f *Func, raw *wire.FDE) error {
+	inside := s.layout.ReadFDE(raw, s.header.Order, s.fdes[i*s.layout.FDESize:], s.rows)
+	f.Start, f.Size = s.start(i), raw.Size
+	f.Signal = raw.Info&wire.FuncSignal != 0 && s.layout.Signal
+	f.KeyB = raw.Info&wire.FuncKeyB != 0 && s.arch.SignsRA
+	f.Flexible = raw.Info2&wire.FuncTypeMask == wire.FuncFlexible
 	switch {
 	case !inside:
-		return f, raw, errRowsOutside
+		return errRowsOutside
 	case raw.Info&wire.FuncWidthMask > wire.MaxWidthCode:
-		return f, raw, errWidth
+		return errWidth
 	case raw.Info2&wire.FuncTypeMask > wire.FuncFlexible:
-		return f, raw, errFuncType
+		return errFuncType
 	case raw.Info&wire.FuncPCMask != 0:
 		if f.Repeat = raw.Repeat; f.Repeat == 0 {
-			return f, raw, errNoRepeat
+			return errNoRepeat
 		}
 	}
-	return f, raw, nil
+	return nil
 }

@@ -1,8 +1,7 @@
 package program
 
 import (
-	"cmp"
-	"slices"
+	"math/bits"
 
 	"github.com/sframegen/sframegen/cfi"
 )
@@ -73,7 +72,7 @@ func sortFuncs(funcs []Func) {
 			kept++
 		}
 	}
-	slices.SortFunc(strays, func(a, b Func) int { return cmp.Compare(a.Start, b.Start) })
+	radixSort(strays)
 	for to := len(funcs) - 1; len(strays) != 0; to-- {
 		if last := len(strays) - 1; kept > 0 && funcs[kept-1].Start > strays[last].Start {
 			kept--
@@ -82,4 +81,30 @@ func sortFuncs(funcs []Func) {
 			funcs[to], strays = strays[last], strays[:last]
 		}
 	}
+}
+
+func radixSort(funcs []Func) {
+	differing := uint64(0)
+	for i := range funcs {
+		differing |= funcs[i].Start ^ funcs[0].Start
+	}
+	const digitBits, digitMask = 10, 1<<10 - 1
+	from, to := funcs, make([]Func, len(funcs))
+	for shift := bits.TrailingZeros64(differing); shift < bits.Len64(differing); shift += digitBits {
+		var next [digitMask + 1]int
+		for i := range from {
+			next[from[i].Start>>shift&digitMask]++
+		}
+		total := 0
+		for digit, count := range next {
+			next[digit], total = total, total+count
+		}
+		for _, f := range from {
+			digit := f.Start >> shift & digitMask
+			to[next[digit]] = f
+			next[digit]++
+		}
+		from, to = to, from
+	}
+	copy(funcs, from)
 }

@@ -91,9 +91,10 @@ func parseTable(data []byte, addr uint64, unmerged bool) (*Table, error) {
 // FDE returns the stored fields of FDE i, and false if they point outside the table.
 func (p *Part) FDE(i int) (wire.FDE, bool) { return readFDE(&p.Header, p.Data, i) }
 
-func readFDE(h *wire.Header, data []byte, i int) (wire.FDE, bool) {
+func readFDE(h *wire.Header, data []byte, i int) (f wire.FDE, ok bool) {
 	layout := wire.ForVersion(h.Version)
-	return layout.ReadFDE(h.Order, data[h.FDEsAt()+uint64(i*layout.FDESize):], data[h.RowsAt():][:h.RowsLen])
+	ok = layout.ReadFDE(&f, h.Order, data[h.FDEsAt()+uint64(i*layout.FDESize):], data[h.RowsAt():][:h.RowsLen])
+	return f, ok
 }
 
 func claimedRows(h *wire.Header, data []byte) (n uint64) {

@@ -162,12 +162,12 @@ type FDE struct {
 	Repeat      uint8
 }
 
-// ReadFDE decodes all but the start field. It fails if the FDE points outside rows.
-func (l *Layout) ReadFDE(o Order, entry, rows []byte) (FDE, bool) {
+// ReadFDE decodes all but the start field into a zero f. It fails if the FDE points outside rows.
+func (l *Layout) ReadFDE(f *FDE, o Order, entry, rows []byte) bool {
 	entry = entry[l.StartSize:l.FDESize]
-	f := FDE{Size: o.U32(entry), RowsOff: o.U32(entry[4:])}
+	f.Size, f.RowsOff = o.U32(entry), o.U32(entry[4:])
 	if uint64(f.RowsOff)+uint64(l.AttrSize) > uint64(len(rows)) {
-		return f, false
+		return false
 	}
 	switch {
 	case l.AttrSize != 0:
@@ -179,5 +179,5 @@ func (l *Layout) ReadFDE(o Order, entry, rows []byte) (FDE, bool) {
 	default:
 		f.NumRows, f.Info, f.Repeat = o.U32(entry[8:]), entry[12], entry[13]
 	}
-	return f, true
+	return true
 }
