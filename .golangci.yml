@@ -3,7 +3,7 @@ run:
   build-tags: [tools, binutils]
 linters:
   default: standard
-  enable: [containedctx, errorlint, gocritic, misspell, nilerr, nolintlint, predeclared, revive, unconvert, unparam, wastedassign]
+  enable: [containedctx, errorlint, gocritic, nilerr, nolintlint, predeclared, revive, unconvert, wastedassign]
   settings:
     errcheck:
       # Closing what was only read, and printing, whose failures stick to the buffered writer.

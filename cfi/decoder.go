@@ -70,7 +70,7 @@ func (d *decoder) leb(signed bool) uint64 {
 		bits := uint64(b & 0x7f)
 		v |= bits << shift
 		// From bit 63 on, only padding or the sign may follow.
-		if shift >= 63 && !(signed && bits == uint64(int64(v)>>63)&0x7f || !signed && bits<<shift>>shift == bits) {
+		if shift >= 63 && (signed && bits != uint64(int64(v)>>63)&0x7f || !signed && bits<<shift>>shift != bits) {
 			d.fail(errOverflow)
 			return 0
 		}

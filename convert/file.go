@@ -96,15 +96,13 @@ func (c *Converter) replace(dst elfwrite.Destination, p *program.Program, table 
 
 // holdsTable reports whether the file already has this table, properly loaded.
 func holdsTable(p *program.Program, table *emit.Builder) (addr uint64, same bool) {
-	segment, section := p.ELF.Prog(wire.SegmentType), p.TableSection()
-	if segment == nil || segment.Filesz != uint64(table.Size()) || segment.Memsz != segment.Filesz ||
-		len(p.ELF.Sections) != 0 && (section == nil || section.Addr != segment.Vaddr || section.Off != segment.Off || section.Size != segment.Filesz) {
+	segment := p.ELF.Prog(wire.SegmentType)
+	if segment == nil || segment.Filesz != uint64(table.Size()) || len(p.PlacementFaults(table.Size())) != 0 {
 		return 0, false
 	}
-	off, _, _ := p.ELF.Mapped(segment.Vaddr)
 	loaded, readErr := p.ELF.ReadMapped(segment.Vaddr, segment.Filesz)
 	wanted, err := table.Append(nil, segment.Vaddr)
-	return segment.Vaddr, errors.Join(readErr, err) == nil && off == segment.Off && bytes.Equal(loaded, wanted)
+	return segment.Vaddr, errors.Join(readErr, err) == nil && bytes.Equal(loaded, wanted)
 }
 
 func copyFile(dst elfwrite.Destination, p *program.Program) (*elfwrite.Result, error) {

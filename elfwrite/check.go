@@ -21,6 +21,14 @@ func (e *editor) check() error {
 	if err == nil {
 		err = errors.Join(e.checkSegments(out), e.checkSections(out))
 	}
+	for _, p := range e.patches {
+		// With section headers, a patch may lie under a moved section, and those are checked.
+		if err == nil && !e.hasSections() {
+			if got, _ := out.Read(p.off, uint64(len(p.bytes))); !bytes.Equal(got, p.bytes) {
+				err = fmt.Errorf("offset %#x does not hold what it should", p.off)
+			}
+		}
+	}
 	if err == nil && !bytes.Equal(out.BuildID(), e.in.BuildID()) {
 		err = errors.New("the build ID differs")
 	}
@@ -39,6 +47,9 @@ func (e *editor) checkSegments(out *elffile.File) error {
 		}
 		if p.Align > 1 && (p.Vaddr-p.Off)%min(p.Align, maxPage) != 0 {
 			return fmt.Errorf("the PT_LOAD at %#x is not aligned with its offset", p.Vaddr)
+		}
+		if previous != nil && p.Vaddr < previous.Vaddr {
+			return fmt.Errorf("the PT_LOAD at %#x is out of order", p.Vaddr)
 		}
 		_, _, existed := e.in.Mapped(p.Vaddr)
 		if previous != nil && p.Filesz != 0 && !existed && p.Vaddr/minPage*minPage < previous.Vaddr+previous.Memsz {
@@ -64,6 +75,9 @@ func (e *editor) checkSections(out *elffile.File) error {
 		got := &out.Sections[i]
 		if got.Name != s.Name {
 			return fmt.Errorf("section %d is named %q, not %q", i, got.Name, s.Name)
+		}
+		if got.IsTable() && (s.content == nil || !got.Allocated()) {
+			return fmt.Errorf("section %d is left looking like a table", i)
 		}
 		oldOff, _, wasLoaded := e.in.Mapped(s.old.Addr)
 		if s.Allocated() && s.old.FileSize() != 0 && wasLoaded && oldOff == s.old.Off {

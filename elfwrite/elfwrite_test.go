@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -130,6 +131,17 @@ func TestBytesBetweenSectionsSurvive(t *testing.T) {
 	order.PutUint64(in[40:], at+8)
 	if !bytes.Contains(must(add(in, 100, nil)), []byte("stowaway")) {
 		t.Error("they are gone")
+	}
+}
+
+func TestBytesBeforeOurSegmentAreNotOverwritten(t *testing.T) {
+	in := fixture.Read(t, "../released/1-v2-no-sections")
+	f := must(elffile.Open(bytes.NewReader(in), int64(len(in))))
+	ours := slices.IndexFunc(f.Progs, func(p elffile.Prog) bool { return p.Vaddr == f.Prog(ptSFrame).Vaddr })
+	f.Progs[ours-1].Filesz = 0 // its bytes now belong to nothing
+	copy(in[f.Header.Phoff:], elffile.EncodeProgs(f.Progs, f.Order))
+	if _, err := add(in, 100, nil); err == nil || !strings.Contains(err.Error(), "would not survive") {
+		t.Error(err)
 	}
 }
 

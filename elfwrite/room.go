@@ -33,7 +33,8 @@ func (l *linked) hasRoom() bool { return l.wanted() <= len(l.in.Progs) }
 // that works. The table must stay behind the ELF header: strip destroys any
 // file that has it elsewhere.
 func (l *linked) makeRoom() error {
-	for !l.hasRoom() && l.drop(func(p elffile.Prog) bool { return p.Type == elf.PT_NULL }) {
+	for dropped := true; dropped && !l.hasRoom(); {
+		dropped = l.drop(func(p elffile.Prog) bool { return p.Type == elf.PT_NULL })
 	}
 	if l.hasRoom() {
 		return nil

@@ -46,9 +46,9 @@ func (e *editor) findTail() ([]*section, error) {
 			if err != nil {
 				return nil, err
 			}
-			if used != 0 && i == len(described) {
+			if used != 0 && (i == len(described) || !e.hasSections()) {
 				return nil, reason.Refuse(reason.AppendedData,
-					"%d bytes of data or a signature are appended at offset %#x, and would not survive: convert before appending", size-at, at)
+					"%d bytes of data or a signature are appended at offset %#x, and would not survive: convert before appending", min(next.off, size)-at, at)
 			}
 			if gap := (elffile.Section{Index: -1, Type: elf.SHT_PROGBITS, Off: at, Size: used}); used != 0 {
 				tail = append(tail, &section{Section: gap, old: gap})

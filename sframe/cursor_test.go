@@ -109,7 +109,8 @@ func TestCursor(t *testing.T) {
 				t.Errorf("got %s, want %s", got, c.want)
 			}
 			if n := testing.AllocsPerRun(5, func() {
-				for cursor.Reset(c.abi, target, &regs); cursor.Step(); {
+				for cursor.Reset(c.abi, target, &regs); cursor.End() == sframe.NotEnded; {
+					cursor.Step()
 				}
 			}); n != 0 {
 				t.Errorf("%v allocations", n)

@@ -78,7 +78,7 @@ func (s *Section) find(pc uint64) int {
 
 // search returns the last FDE that starts at or before pc, or else the first.
 // It takes no branch on what it reads, since for a profiler's PCs none could be
-// predicted, and it probes three places at a time, so that cache misses overlap.
+// predicted, and it probes several places at a time, so that cache misses overlap.
 func (s *Section) search(pc uint64) int {
 	fdes, o, size, wide := s.fdes, s.header.Order, s.layout.FDESize, s.layout.StartSize == 8
 	target, step := int64(pc-s.startBase), int64(s.startStep)
@@ -91,6 +91,10 @@ func (s *Section) search(pc uint64) int {
 		return int((target - int64(i)*step - int64(int32(o.U32(field)))) >> 63)
 	}
 	i, n := 0, s.NumFuncs()
+	for ; n >= 16; n -= 7 * (n >> 3) {
+		d := n >> 3
+		i += d * (7 + above(i+d) + above(i+2*d) + above(i+3*d) + above(i+4*d) + above(i+5*d) + above(i+6*d) + above(i+7*d))
+	}
 	for ; n >= 4; n -= 3 * (n >> 2) {
 		quarter := n >> 2
 		i += quarter * (3 + above(i+quarter) + above(i+2*quarter) + above(i+3*quarter))

@@ -1,12 +1,10 @@
 package check
 
 import (
-	"debug/elf"
 	"fmt"
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/arch"
-	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/wire"
 	"github.com/sframegen/sframegen/sframe"
@@ -37,7 +35,7 @@ func (a *auditor) fault(kind string, args ...any) {
 func audit(p *program.Program, t *program.Table, inFile bool) (faults, warnings []string) {
 	a := auditor{Program: p, counts: map[string]int{}}
 	if inFile && p.Kind == program.Linked {
-		a.placement(t)
+		a.faults = p.PlacementFaults(t.Parts[0].Size())
 	}
 	if len(t.Parts) > 1 {
 		a.fault("the section is %d tables concatenated by a linker that does not merge them; readers see only the first", len(t.Parts))
@@ -57,46 +55,6 @@ func audit(p *program.Program, t *program.Table, inFile bool) (faults, warnings 
 		a.faults = append(a.faults, fmt.Sprintf("%d more faults of these kinds", more))
 	}
 	return slices.Compact(a.faults), slices.Compact(a.warnings)
-}
-
-func (a *auditor) placement(t *program.Table) {
-	var segments []elffile.Prog
-	var home *elffile.Prog
-	last := uint64(0)
-	for i, p := range a.ELF.Progs {
-		switch p.Type {
-		case wire.SegmentType:
-			segments = append(segments, p)
-		case elf.PT_LOAD:
-			if p.Vaddr < last {
-				a.fault("the PT_LOAD at %#x is out of order", p.Vaddr)
-			}
-			if last = p.Vaddr; t.Addr >= p.Vaddr && t.Addr-p.Vaddr < p.Filesz {
-				home = &a.ELF.Progs[i]
-			}
-		}
-	}
-	section := a.TableSection()
-	if section != nil && !section.Allocated() {
-		a.fault("the section is not allocated, so it is never loaded")
-	}
-	if len(segments) == 0 {
-		a.fault("there is no PT_GNU_SFRAME, so tracers cannot find the table")
-		return
-	}
-	s := segments[0]
-	switch {
-	case len(segments) > 1:
-		a.fault("there are %d PT_GNU_SFRAME headers", len(segments))
-	case len(a.ELF.Sections) != 0 && (section == nil || section.Addr != s.Vaddr || section.Off != s.Off):
-		a.fault("PT_GNU_SFRAME at %#x does not point at the section", s.Vaddr)
-	case min(s.Memsz, s.Filesz) < uint64(t.Parts[0].Size()):
-		a.fault("PT_GNU_SFRAME has %d bytes, but the table takes %d", min(s.Memsz, s.Filesz), t.Parts[0].Size())
-	case home == nil || s.Memsz > home.Memsz-(s.Vaddr-home.Vaddr) || s.Off != home.Off+s.Vaddr-home.Vaddr || home.Flags&elf.PF_R == 0:
-		a.fault("PT_GNU_SFRAME is not mapped by one readable PT_LOAD")
-	case home.Flags&elf.PF_W != 0:
-		a.fault("the table is in a writable segment")
-	}
 }
 
 func (a *auditor) header(part *program.Part) {

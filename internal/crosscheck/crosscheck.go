@@ -93,7 +93,8 @@ func (c *Checker) function(r *Result, f program.Func, table Table) *int {
 	if fde.Instructions, fdeOK = a.adapt(rec.instructions); !cieOK || !fdeOK || err != nil {
 		return &r.Unjudged
 	}
-	stops, counter := append(a.stops, stop{math.MaxUint64, a.state.signed}), &r.Judged
+	a.stops = append(a.stops, stop{math.MaxUint64, a.state.signed})
+	stops, counter := a.stops, &r.Judged
 	stride := 1 + len(stops)/replaysPerByte
 	if stride > 1 {
 		counter = &r.Sampled

@@ -31,10 +31,9 @@ type commonEntry struct {
 }
 
 // attempt runs work, which may panic on a record that is cut or that delve mishandles.
-func attempt(work func()) (ok bool) {
-	defer func() { ok = recover() == nil }()
+func attempt(work func()) {
+	defer func() { _ = recover() }()
 	work()
-	return true
 }
 
 func (c *Checker) split(section program.RawSection) {

@@ -16,7 +16,7 @@ func copyInKernel(dst io.WriterAt, off uint64, src io.ReaderAt, srcOff, size uin
 			for done < size {
 				from, to := int64(srcOff+done), int64(off+done)
 				n, err := unix.CopyFileRange(in, &from, out, &to, int(min(size-done, 1<<30)), 0)
-				if n <= 0 && err != unix.EINTR { //nolint:errorlint // a bare errno
+				if n <= 0 && err != unix.EINTR {
 					return
 				}
 				done += uint64(max(n, 0))
