@@ -21,10 +21,9 @@ import (
 
 // Image is one machine's part of a Mach-O file.
 type Image struct {
-	Arch    *arch.Arch
-	Base    uint64 // address of the Mach-O header, from which the table counts
-	Code    []Section
-	Symbols []macho.Symbol
+	Arch *arch.Arch
+	Base uint64 // address of the Mach-O header, from which the table counts
+	Code []Section
 
 	file  *macho.File
 	slice *io.SectionReader
@@ -184,10 +183,32 @@ func (m *Image) describe(s slice) error {
 		}
 		m.Code = append(m.Code, Section{Name: section.Name, Addr: section.Addr, Size: section.Size, Off: s.off + uint64(section.Offset)})
 	}
-	if m.file.Symtab != nil {
-		m.Symbols = slices.DeleteFunc(m.file.Symtab.Syms, func(s macho.Symbol) bool { return s.Type&symbolKindMask != symbolInSection })
-	}
 	return nil
+}
+
+// Symbol is a name in a section.
+type Symbol struct {
+	Name       string
+	Addr, Size uint64
+}
+
+// Symbols returns the defined symbols. Mach-O records no sizes, so each reaches
+// to the next function, which in a stripped file has no name.
+func (m *Image) Symbols() (symbols []Symbol) {
+	if m.file.Symtab == nil {
+		return nil
+	}
+	starts, _ := m.functionStarts() // without them, sizes stay unknown
+	for _, s := range m.file.Symtab.Syms {
+		if s.Type&symbolKindMask == symbolInSection {
+			symbol := Symbol{Name: s.Name, Addr: s.Value}
+			if next, _ := slices.BinarySearch(starts, s.Value+1); next < len(starts) {
+				symbol.Size = starts[next] - s.Value
+			}
+			symbols = append(symbols, symbol)
+		}
+	}
+	return symbols
 }
 
 func (m *Image) read(what string, off, size uint64) ([]byte, error) {

@@ -28,8 +28,8 @@ func (p *Program) readSymbols() *Symbols {
 	s := &Symbols{text: p.Text}
 	s.byName = sync.OnceValue(s.index)
 	if p.macho != nil {
-		for _, m := range p.macho.Symbols {
-			s.list = append(s.list, symbol{name: m.Name, addr: m.Value})
+		for _, m := range p.macho.Symbols() {
+			s.list = append(s.list, symbol{name: m.Name, addr: m.Addr, size: m.Size})
 		}
 	}
 	for _, f := range []*elffile.File{p.ELF, p.debug} {
