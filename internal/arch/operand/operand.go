@@ -22,10 +22,14 @@ func MayBe(a *arch.Arch, code []byte, at int) bool {
 	for try := range tries {
 		for pc := at - runUp + try; pc <= at; {
 			instruction, err := x86asm.Decode(code[pc:], 64)
-			if unknown := err != nil || instruction.Op == 0; unknown && pc > at-2*longest || holds(instruction, value) {
+			switch unknown := err != nil || instruction.Op == 0; {
+			case unknown && pc > at-2*longest, holds(instruction, value):
 				return true
+			case unknown:
+				pc++
+			default:
+				pc += instruction.Len
 			}
-			pc += max(instruction.Len, 1)
 		}
 	}
 	return false
