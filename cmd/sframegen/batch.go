@@ -83,6 +83,9 @@ func (b *batch) run(a *app, paths []string, work func(in input) (result, error))
 	if b.jobs < 0 {
 		return usageError("-j must not be negative")
 	}
+	if b.jobs != 0 && b.jobs < runtime.GOMAXPROCS(0) {
+		runtime.GOMAXPROCS(b.jobs) // holds the garbage collector to it too
+	}
 	files, err := tree.Collect(paths, b.Options)
 	if err != nil {
 		return usageError("--exclude: " + err.Error())

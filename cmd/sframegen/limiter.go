@@ -1,0 +1,26 @@
+package main
+
+// limiter lets through a screenful of each kind of line, or all with -v.
+type limiter struct {
+	all    bool
+	counts map[string]int
+	hidden int
+}
+
+func (l *limiter) allows(kind string) bool {
+	const screenful = 20
+	if l.counts == nil {
+		l.counts = map[string]int{}
+	}
+	if l.counts[kind]++; l.all || l.counts[kind] <= screenful {
+		return true
+	}
+	l.hidden++
+	return false
+}
+
+func (l *limiter) finish(a *app) {
+	if l.hidden != 0 {
+		a.printf("  and %s; -v lists all\n", count(l.hidden, "more range"))
+	}
+}

@@ -1,0 +1,97 @@
+package elfwrite
+
+import (
+	"debug/elf"
+	"slices"
+
+	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/wire"
+)
+
+func (l *linked) isOurs(s *section) bool {
+	return l.isOldTable(s) || (s.Name == oldProgsName || s.Name == paddingName) && s.Type == elf.SHT_PROGBITS && s.Allocated() && s.Index != 0
+}
+
+// detach takes the old table out of the headers, and sets kept. A table at the
+// end of the last segment, where we put ours, gives its room back.
+func (l *linked) detach() {
+	loads := l.loads()
+	last := loads[len(loads)-1]
+	used, reusable := l.reusable(last)
+	l.progs = slices.DeleteFunc(slices.Clone(l.progs), func(p elffile.Prog) bool {
+		return p.Type == wire.SegmentType || reusable && used == 0 && p == *last
+	})
+	if reusable && used != 0 {
+		last = l.loads()[len(loads)-1]
+		last.Filesz, last.Memsz = used, used
+		l.segment = *last
+	}
+	l.kept = max(elffile.HeaderSize, l.progsEnd())
+	for _, p := range l.progs {
+		if p.Filesz != 0 && p.Type != elf.PT_NULL {
+			l.kept = max(l.kept, p.Off+p.Filesz)
+		}
+	}
+	for _, s := range l.sections {
+		switch {
+		case !l.isOurs(s):
+			if s.Allocated() && s.FileSize() != 0 {
+				l.kept = max(l.kept, s.Off+s.Size)
+			}
+		case !s.Allocated() || reusable && s.Addr >= last.Vaddr:
+			s.detached = true
+		case l.isInTheWay(s):
+			s.Name, s.detached = staleName, true // renamed, so that the new table does not take its index
+		default:
+			s.Name, s.Type, l.kept = staleName, elf.SHT_PROGBITS, max(l.kept, s.Off+s.FileSize())
+		}
+	}
+}
+
+// isInTheWay reports whether an old table lies among the dynamic linker's own
+// tables behind the headers, where lld puts it. Its place is then free room.
+func (l *linked) isInTheWay(table *section) bool {
+	first, followed := l.loads()[0], false
+	for _, s := range l.sections {
+		if s.Relocates() && int(s.Info) == table.Index {
+			return false
+		}
+		followed = followed || s.Allocated() && (tableTags[s.Type] != nil || s.Type == elf.SHT_NOTE) && s.Off > table.Off && s.Off < first.Filesz
+	}
+	return followed && first.Off == 0
+}
+
+// reusable reports whether last is a segment like those that we add, and how
+// many bytes at its start hold other things than our own sections.
+func (l *linked) reusable(last *elffile.Prog) (used uint64, ok bool) {
+	if last == l.loads()[0] || last.Flags != elf.PF_R || last.Filesz != last.Memsz {
+		return 0, false
+	}
+	end, ours := last.Off+last.Filesz, last.Off+last.Filesz
+	fits := true
+	use := func(off, size uint64) {
+		if size != 0 && off+size > last.Off {
+			used, fits = max(used, off+size-last.Off), fits && off >= last.Off && off+size <= end
+		}
+	}
+	use(l.in.Header.Phoff, l.progsEnd()-l.in.Header.Phoff)
+	for i := range l.progs {
+		if p := &l.progs[i]; p.Type == wire.SegmentType && !l.hasSections() && p.Off >= last.Off && p.Off+p.Filesz <= end {
+			ours = min(ours, p.Off)
+		} else if p != last && p.Type != wire.SegmentType && p.Type != elf.PT_NULL {
+			use(p.Off, p.Filesz)
+		}
+	}
+	for _, s := range l.sections {
+		switch {
+		case !s.Allocated() || s.Off+s.FileSize() <= last.Off && s.Addr < last.Vaddr || s.Flags&elf.SHF_TLS != 0:
+		case l.isOurs(s):
+			ours = min(ours, s.Off)
+		case s.FileSize() != 0:
+			use(s.Off, s.Size)
+			fits = fits && (s.Name == interpName || s.Type == elf.SHT_NOTE || tableTags[s.Type] != nil)
+		}
+	}
+	// All that lies between what is used and what is ours must be alignment.
+	return used, fits && last.Off+used <= ours && ours-(last.Off+used) < 2*wire.Align
+}
