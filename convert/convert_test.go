@@ -180,7 +180,7 @@ func TestPLTsWithoutCFI(t *testing.T) {
 			if strings.HasPrefix(text.Name, ".plt") {
 				got = append(got, profile(table, report, text.Start, text.End))
 			}
-			if f, _, _ := table.Lookup(text.End - 1); text.Name == ".plt" && name == "lld-x86_64" && f.Repeat != 16 {
+			if f, _, _ := table.Lookup(text.End - 1); text.Name == ".plt" && report.Skips == nil && (f.Repeat == 0 || f.Start%uint64(f.Repeat) != 0) {
 				t.Errorf("%s: the entries do not repeat: %+v", name, f)
 			}
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sframegen/sframegen/elfwrite"
 	"github.com/sframegen/sframegen/emit"
+	"github.com/sframegen/sframegen/internal/compactunwind"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/splice"
@@ -16,13 +17,14 @@ import (
 )
 
 func (c *Converter) file(ctx context.Context, dst elfwrite.Destination, src io.ReaderAt, size int64) (*Report, error) {
+	if compactunwind.IsMachO(src) {
+		return nil, reason.Refuse(reason.MachO, "a Mach-O file is never rewritten: that would break its signature, "+
+			"and macOS does not read SFrame; use --raw -o to write the table as a separate file")
+	}
 	p, err := c.open(src, size)
 	switch {
 	case err != nil:
 		return nil, err
-	case p.Kind == program.MachO:
-		return nil, reason.Refuse(reason.MachO, "a Mach-O file is never rewritten: that would break its signature, "+
-			"and macOS does not read SFrame; use --raw -o to write the table as a separate file")
 	case p.HasTable() && c.options.KeepExisting:
 		return nil, reason.Refuse(reason.HasTable, "it has an SFrame table already")
 	case p.Kind == program.Linked && !p.HasTable():

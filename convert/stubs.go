@@ -1,7 +1,6 @@
 package convert
 
 import (
-	"math"
 	"strings"
 
 	"github.com/sframegen/sframegen/internal/arch"
@@ -110,16 +109,16 @@ func (f *stubFinder) match(code []byte, addr uint64, first bool) (known int) {
 	return known
 }
 
-// finish gives the run its rows. It repeats only if its start is a multiple of
-// the stub size, since readers disagree on where blocks count from.
+// finish gives the run its rows. Readers disagree on where blocks count from, so
+// a block must divide the run's address wherever the file is loaded. Stubs with
+// one row can take any such block; others only their own size.
 func (r *stubRun) finish(a *arch.Arch) {
-	repeats := !r.kind.Head && r.Start%uint64(r.each) == 0 && r.each <= math.MaxUint8
-	span := r.Size
-	if repeats {
-		r.Repeat = uint8(r.each)
-	}
-	if repeats || len(r.kind.Rows) == 1 {
-		span = uint32(r.each)
+	both, span := r.Start|uint64(r.each), r.Size
+	block := both & -both
+	if len(r.kind.Rows) == 1 || block == uint64(r.each) {
+		if span = uint32(r.each); !r.kind.Head {
+			r.Repeat = uint8(block)
+		}
 	}
 	for base := uint32(0); base < span; base += uint32(r.each) {
 		for _, row := range r.kind.Rows {

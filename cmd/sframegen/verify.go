@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sframegen/sframegen/internal/check"
+	"github.com/sframegen/sframegen/internal/compactunwind"
 	"github.com/sframegen/sframegen/internal/parallel"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
@@ -110,13 +111,13 @@ type mismatch struct {
 }
 
 func (v *verifier) file(a *app, in input) (result, error) {
+	if compactunwind.IsMachO(in.File) {
+		return nil, reason.Refuse(reason.MachO, "a Mach-O file holds no SFrame table")
+	}
 	defer v.options.Pool.Enter()()
 	units, kind, err := v.source.units(in.File, in.info.Size())
 	if err != nil {
 		return nil, err
-	}
-	if kind == program.MachO {
-		return nil, reason.Refuse(reason.MachO, "a Mach-O file holds no SFrame table")
 	}
 	r := &verifyResult{Kind: kind, Machine: units[0].Arch.Name, Faults: []text{}, Findings: []finding{}, verbose: v.verbose}
 	if v.options.CrossCheck {

@@ -146,13 +146,15 @@ func (f *File) classify() error {
 	default:
 		return reason.Refuse(reason.NotAProgram, "ELF type %s is no program, library or object", f.Type())
 	}
-	hasCode, lostCode := false, false
+	// Splitting leaves the headers of loaded sections without their bytes; a .bss is writable.
+	hasContent, lostContent := false, false
 	for i := range f.Sections {
-		s := &f.Sections[i]
-		hasCode = hasCode || s.IsCode()
-		lostCode = lostCode || s.Type == elf.SHT_NOBITS && s.Flags&elf.SHF_EXECINSTR != 0 && s.Size != 0
+		if s := &f.Sections[i]; s.Allocated() && s.Size != 0 && s.Type != elf.SHT_NOTE {
+			hasContent = hasContent || s.IsCode() || s.Type == elf.SHT_DYNAMIC
+			lostContent = lostContent || s.Type == elf.SHT_NOBITS && (s.Flags&elf.SHF_WRITE == 0 || s.Flags&elf.SHF_EXECINSTR != 0)
+		}
 	}
-	if lostCode && !hasCode {
+	if lostContent && !hasContent {
 		return reason.Refuse(reason.DebugFile, "a separate debug file: it holds no code")
 	}
 	if f.IsObject() && (f.Section(".modinfo") != nil || f.Section(".gnu.linkonce.this_module") != nil) {
