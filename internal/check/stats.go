@@ -81,8 +81,9 @@ func MeasureCode(p *program.Program) (*Code, error) {
 	for _, text := range p.Text {
 		for start, end := range source.Gaps(text.Start, text.End) {
 			n := padding.Leading(start, end)
-			if c.Padding += n; start+n < end {
-				lost[start+n] = end - start - n
+			c.Padding += n
+			for at := start + n; at < end; at += lost[at] { // one gap may hold many functions
+				lost[at] = min(end, p.Symbols().Next(at)) - at
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package program
 import (
 	"cmp"
 	"debug/elf"
+	"math"
 	"slices"
 	"sort"
 	"strings"
@@ -84,7 +85,7 @@ func (p *Program) addSymbolTable(s *Symbols, table *elffile.SymbolTable, names e
 
 // At returns the symbol that holds addr and the offset into it, or "".
 func (s *Symbols) At(addr uint64) (name string, offset uint64) {
-	after := sort.Search(len(s.list), func(i int) bool { return s.list[i].addr > addr })
+	after := s.firstAbove(addr)
 	if after == 0 {
 		return "", 0
 	}
@@ -95,6 +96,18 @@ func (s *Symbols) At(addr uint64) (name string, offset uint64) {
 		return m.name, addr - start
 	}
 	return "", 0
+}
+
+// Next returns the first address above addr that has a symbol, or the highest address.
+func (s *Symbols) Next(addr uint64) uint64 {
+	if i := s.firstAbove(addr); i < len(s.list) {
+		return s.list[i].addr
+	}
+	return math.MaxUint64
+}
+
+func (s *Symbols) firstAbove(addr uint64) int {
+	return sort.Search(len(s.list), func(i int) bool { return s.list[i].addr > addr })
 }
 
 // Name returns the symbol that holds addr, or else its section.
