@@ -40,7 +40,8 @@ func audit(p *program.Program, t *program.Table, inFile bool) (faults, warnings 
 	if len(t.Parts) > 1 {
 		a.fault("the section is %d tables concatenated by a linker that does not merge them; readers see only the first", len(t.Parts))
 	}
-	if t.Trailing {
+	// Without a section the bytes are the segment's, which some linkers make longer than the table.
+	if t.Trailing && (!inFile || p.TableSection() != nil) {
 		a.fault("the table is followed by bytes that belong to none")
 	}
 	for i := range t.Parts {

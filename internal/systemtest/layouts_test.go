@@ -61,7 +61,7 @@ func (l layout) wantRuns(when, file string, mapped bool) {
 
 func (l layout) copyOf(file string) string {
 	to := filepath.Join(l.TempDir(), filepath.Base(file))
-	copyFile(file, to)
+	writeProgram(to, must(os.ReadFile(file)))
 	return to
 }
 

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/sframegen/sframegen/internal/fixture"
@@ -59,8 +60,11 @@ func run(t *testing.T, args ...string) string {
 	return out
 }
 
-func copyFile(from, to string) {
-	_ = os.Remove(to)
-	must(0, os.MkdirAll(filepath.Dir(to), 0o755))
-	must(0, os.WriteFile(to, must(os.ReadFile(from)), 0o755))
+// writeProgram keeps other tests from forking meanwhile. A child that inherited
+// the open file would make it "text file busy".
+func writeProgram(path string, content []byte) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	must(0, os.MkdirAll(filepath.Dir(path), 0o755))
+	must(0, os.WriteFile(path, content, 0o755))
 }

@@ -61,8 +61,7 @@ func convertAll(from, path string, running int) (m *loaded, tables []*program.Ta
 		m.reports = append(m.reports, must(convert.New(o).File(context.Background(), &out, bytes.NewReader(in), int64(len(in)))))
 		m.Program = must(program.Open(&out, int64(len(out.Bytes)), program.Options{}))
 		if tables = append(tables, must(m.Table())); i == running {
-			must(0, os.MkdirAll(filepath.Dir(path), 0o755))
-			must(0, os.WriteFile(path, out.Bytes, 0o755))
+			writeProgram(path, out.Bytes)
 		}
 	}
 	return m, tables
