@@ -126,7 +126,7 @@ func (p *parser) readFDEs() {
 	}
 }
 
-// fdeSize is a short cut for what every toolchain writes: an .eh_frame FDE
+// ordinaryFDE is a short cut for what every toolchain writes: an .eh_frame FDE
 // with 32-bit PC-relative pointers and the CIE of the one before. It returns the
 // end of the record, or 0 if it is anything else.
 func (p *parser) ordinaryFDE(at int) (end int) {
