@@ -4,10 +4,10 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
-	"sync"
 
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/splice"
 )
 
 const (
@@ -22,6 +22,7 @@ type linked struct {
 	*editor
 	page    uint64 // from the file, never from the host
 	dynamic map[elf.DynTag]elffile.Dyn
+	copying *splice.Follower // of the kept bytes, if they cannot shift
 
 	// segment is the PT_LOAD at the end. It has a size already if an earlier
 	// run moved sections there; then it is also in progs.
@@ -52,23 +53,23 @@ func (e *editor) editLinked(content func(addr uint64) ([]byte, error)) (*Result,
 	return l.finish(end, tail)
 }
 
-// copyKept writes the bulk of the file. Making room may read all the code, so for
-// a large file in which nothing can shift, it goes on while the kernel copies.
-func (l *linked) copyKept(needsRoom bool) (err error) {
-	const worthOverlapping = 4 << 20
-	var copying sync.WaitGroup
-	defer copying.Wait()
-	early := l.in.Type() == elf.ET_DYN && l.kept >= worthOverlapping
-	if early {
-		copying.Go(func() { l.out.Copy(0, l.in.R, 0, l.kept) })
+// copyKept writes the bulk of the file. Making room may read all the code, so in
+// a file in which nothing can shift, the copy follows that reading.
+func (l *linked) copyKept(needsRoom bool) error {
+	if l.in.Type() == elf.ET_DYN {
+		l.copying = l.out.Follow(l.in.R, l.kept)
 	}
 	if needsRoom {
-		err = l.makeRoom()
+		if err := l.makeRoom(); err != nil {
+			return err
+		}
 	}
-	if !early && err == nil {
+	if l.copying != nil {
+		l.copying.Finish()
+	} else {
 		l.out.Copy(l.shift, l.in.R, 0, l.kept)
 	}
-	return err
+	return nil
 }
 
 func (l *linked) loads() []*elffile.Prog {

@@ -1,7 +1,6 @@
 package elfwrite
 
 import (
-	"bytes"
 	"debug/elf"
 	"maps"
 	"math/bits"
@@ -10,6 +9,7 @@ import (
 
 	"github.com/sframegen/sframegen/internal/arch"
 	"github.com/sframegen/sframegen/internal/arch/operand"
+	"github.com/sframegen/sframegen/internal/bytepair"
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/splice"
 )
@@ -130,6 +130,7 @@ func (f *pinFinder) scanSection(s *section) error {
 		if absolute && s.IsCode() {
 			f.scanImmediates(piece)
 		}
+		f.copying.Reached(s.Off + at + uint64(len(piece)))
 	})
 }
 
@@ -159,21 +160,17 @@ func (f *pinFinder) isOperand(code []byte, at int) bool {
 }
 
 // scanGOTOffsets looks for 64-bit distances from the GOT. All but their two
-// lowest bytes are nearly constant, so it searches for the rarer of the next two.
+// lowest bytes are nearly constant, so it searches for the next two.
 func (f *pinFinder) scanGOTOffsets(b []byte) {
-	const sampleSize = 2048
-	o, sample := f.in.Order, b[:min(len(b), sampleSize)]
+	o := f.in.Order
 	for _, got := range f.gots {
 		for upper := int64(f.lo-got) >> 16; upper <= int64(f.hi-got)>>16; upper++ {
-			key, keyAt := byte(upper), 2
-			if next := byte(upper >> 8); bytes.Count(sample, []byte{next}) < bytes.Count(sample, []byte{key}) {
-				key, keyAt = next, 3
-			}
+			first, second, keyAt := byte(upper), byte(upper>>8), 2
 			if o.Big {
-				keyAt = 7 - keyAt
+				first, second, keyAt = second, first, 4
 			}
 			for at := 0; at+8 <= len(b); at++ {
-				skip := bytes.IndexByte(b[at+keyAt:], key)
+				skip := bytepair.Index(b[at+keyAt:], first, second)
 				if at += skip; skip < 0 || at+8 > len(b) {
 					break
 				}

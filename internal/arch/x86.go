@@ -5,6 +5,8 @@ import (
 	"debug/elf"
 	"debug/macho"
 	"encoding/binary"
+
+	"github.com/sframegen/sframegen/internal/bytepair"
 )
 
 var x8664 = Arch{
@@ -84,8 +86,8 @@ func x86Padding(code []byte) int {
 }
 
 // x86References finds RIP-relative operands without decoding. For a narrow
-// target the third byte of the displacement stays the same over 64 KiB of
-// code, so a vectorised search for that byte skips nearly everything.
+// target the upper half of the displacement stays the same over 64 KiB of
+// code, so a vectorised search for those bytes skips nearly everything.
 func x86References(code []byte, addr, lo, hi uint64, found func(uint64)) {
 	const maxImmediate = 4 // bytes between the displacement and the instruction's end
 	// Displacements at position p lie in [low-p, high-p].
@@ -94,7 +96,7 @@ func x86References(code []byte, addr, lo, hi uint64, found func(uint64)) {
 	for page := high >> 16; page >= (low-last)>>16; page-- {
 		p, end := max(low-page<<16-0xffff, 1), min(high-page<<16, last)
 		for ; p <= end; p++ {
-			skip := bytes.IndexByte(code[p+2:end+3], byte(page))
+			skip := bytepair.Index(code[p+2:end+4], byte(page), byte(page>>8))
 			if skip < 0 {
 				break
 			}

@@ -11,7 +11,6 @@ import (
 // caller copies the rest itself, and meets any lasting one again.
 func copyInKernel(dst io.WriterAt, off uint64, src io.ReaderAt, srcOff, size uint64) (done uint64) {
 	withFD(dst, func(out int) {
-		preallocate(out, off, size)
 		withFD(src, func(in int) {
 			for done < size {
 				from, to := int64(srcOff+done), int64(off+done)
@@ -28,12 +27,17 @@ func copyInKernel(dst io.WriterAt, off uint64, src io.ReaderAt, srcOff, size uin
 
 // preallocate spares ext4 its bookkeeping for every block. File systems that can
 // share blocks between files must not be given new ones.
-func preallocate(fd int, off, size uint64) {
+func preallocate(dst io.WriterAt, off, size uint64) {
 	const worthIt = 256 << 10
-	var fs unix.Statfs_t
-	if size >= worthIt && unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.EXT4_SUPER_MAGIC {
-		_ = unix.Fallocate(fd, 0, int64(off), int64(size)) // the copy meets any real lack of room
+	if size < worthIt {
+		return
 	}
+	withFD(dst, func(fd int) {
+		var fs unix.Statfs_t
+		if unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.EXT4_SUPER_MAGIC {
+			_ = unix.Fallocate(fd, 0, int64(off), int64(size)) // the copy meets any real lack of room
+		}
+	})
 }
 
 func withFD(file any, use func(fd int)) {

@@ -15,7 +15,7 @@ const module = "github.com/sframegen/sframegen/"
 
 // A package imports only from the lines above its own.
 var layers = []string{
-	"internal/large internal/reason internal/wire internal/parallel internal/splice internal/tree internal/fixture",
+	"internal/bytepair internal/large internal/reason internal/wire internal/parallel internal/splice internal/tree internal/fixture",
 	"internal/arch cfi internal/replace internal/ar",
 	"sframe internal/elffile internal/arch/operand",
 	"emit elfwrite internal/compactunwind internal/corefile internal/synth",
