@@ -29,8 +29,10 @@ type Evaluator struct {
 // Reset starts on f.
 func (e *Evaluator) Reset(f *FDE) {
 	c := f.cie
-	e.cie, e.code, e.err = c, c.section.decoder(int(f.code), int(f.end)), c.runErr
-	e.row.Rules, e.cfaOffset, e.remembered, e.inherited = c.initial.Rules, c.initial.cfaOffset, e.remembered[:0], c.remembered
+	e.cie, e.err = c, c.runErr
+	e.code.data, e.code.at, e.code.order, e.code.err = c.section.data[:f.end], int(f.code), c.section.order, nil
+	e.row.Rules = c.initial.Rules
+	e.cfaOffset, e.remembered, e.inherited = c.initial.cfaOffset, e.remembered[:0], c.remembered
 	e.start, e.row.End, e.end, e.rows = f.Start, f.Start, f.Start+f.Size, 0
 }
 

@@ -59,18 +59,18 @@ func (s *shard) convert(a *arch.Arch, version sframe.Version) (err error) {
 	return w.err
 }
 
-func (w *walker) add(f sframe.Func, rows []sframe.Row) {
-	if w.bridges != nil && w.bridges.leadsTo(f) {
+func (w *walker) add(f *sframe.Func, rows []sframe.Row) {
+	if w.bridges != nil && w.bridges.leadsTo(*f) {
 		w.table.Bridge()
 	}
-	if err := w.table.Add(f, rows); err != nil {
+	if err := w.table.Add(*f, rows); err != nil {
 		w.err = cmp.Or(w.err, err)
 	}
 }
 
 func (w *walker) addStubsBefore(addr uint64) {
 	for ; len(w.stubs) != 0 && w.stubs[0].Start < addr; w.stubs = w.stubs[1:] {
-		w.add(w.stubs[0].Func, w.stubs[0].rows)
+		w.add(&w.stubs[0].Func, w.stubs[0].rows)
 	}
 }
 
@@ -197,14 +197,14 @@ func (w *walker) coverPeriodic(start, end uint64, rules *cfi.Rules, period uint6
 		w.flush()
 		f := w.piece
 		f.Start, f.Size, f.Repeat = aligned, uint32(end-aligned), uint8(period)
-		w.add(f, w.pattern)
+		w.add(&f, w.pattern)
 	}
 }
 
 func (w *walker) flush() {
 	if len(w.rows) != 0 {
 		w.piece.Size = uint32(w.end - w.piece.Start)
-		w.add(w.piece, w.rows)
+		w.add(&w.piece, w.rows)
 		w.rows = w.rows[:0]
 	}
 }

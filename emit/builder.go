@@ -62,10 +62,10 @@ func NewBuilder(abi sframe.ABI, version sframe.Version) (*Builder, error) {
 // flexible if a row needs it, and split if it has too many rows. A version
 // without a signal flag drops that.
 func (b *Builder) Add(f sframe.Func, rows []sframe.Row) error {
-	if err := b.checkBounds(f, rows); err != nil {
+	if err := b.checkBounds(&f, rows); err != nil {
 		return fmt.Errorf("function at %#x: %w", f.Start, err)
 	}
-	if f.Repeat == 0 && uint64(len(rows)) <= uint64(b.layout.MaxRows) && b.encode(f, rows) {
+	if f.Repeat == 0 && uint64(len(rows)) <= uint64(b.layout.MaxRows) && b.encode(&f, rows) {
 		return nil
 	}
 	if err := b.checkRows(&f, rows); err != nil {
@@ -76,21 +76,21 @@ func (b *Builder) Add(f sframe.Func, rows []sframe.Row) error {
 	}
 	for uint64(len(rows)) > uint64(b.layout.MaxRows) {
 		n := int(b.layout.MaxRows)
-		b.encode(slice(f, rows, 0, n))
+		b.encodeSlice(f, rows, 0, n)
 		f, rows = slice(f, rows, n, len(rows))
 		b.Bridge()
 	}
-	b.encode(f, rows)
+	b.encode(&f, rows)
 	return nil
 }
 
-func (b *Builder) checkBounds(f sframe.Func, rows []sframe.Row) error {
+func (b *Builder) checkBounds(f *sframe.Func, rows []sframe.Row) error {
 	limit := f.Size
 	if f.Repeat != 0 {
 		limit = min(limit, uint32(f.Repeat))
 	}
 	switch {
-	case f.Start < b.end || f.End() < f.Start:
+	case f.Start < b.end || f.Start+uint64(f.Size) < f.Start:
 		return errors.New("it overlaps the function before it")
 	case len(rows) == 0 || rows[0].Offset != 0:
 		return errors.New("it has no row at offset 0")
@@ -133,6 +133,11 @@ func slice(f sframe.Func, rows []sframe.Row, from, to int) (sframe.Func, []sfram
 	return f, rows
 }
 
+func (b *Builder) encodeSlice(f sframe.Func, rows []sframe.Row, from, to int) {
+	f, rows = slice(f, rows, from, to)
+	b.encode(&f, rows)
+}
+
 // unroll writes a repeating function's rows out for every block.
 func unroll(f sframe.Func, block []sframe.Row) (sframe.Func, []sframe.Row) {
 	var rows []sframe.Row
@@ -155,13 +160,17 @@ func (b *Builder) Grow(funcs int) {
 }
 
 // encode adds nothing and reports false if the rows do not ascend, or do not fit f's kind.
-func (b *Builder) encode(f sframe.Func, rows []sframe.Row) bool {
+func (b *Builder) encode(f *sframe.Func, rows []sframe.Row) bool {
 	if len(b.parts) == 0 {
 		b.Grow(1)
 	}
 	p := b.parts[len(b.parts)-1]
 	code := widthCode(rows[len(rows)-1].Offset)
-	e := entry{start: f.Start, signal: f.Signal, bridged: b.bridge, FDE: wire.FDE{Size: f.Size, RowsOff: uint32(len(p.lists)), NumRows: uint32(len(rows)), Info: code, Repeat: f.Repeat}}
+	// The entry is filled in place: copying one that was just written stalls the processor.
+	entries := append(p.entries, entry{})
+	e := &entries[len(p.entries)]
+	e.start, e.signal, e.bridged = f.Start, f.Signal, b.bridge
+	e.Size, e.RowsOff, e.NumRows, e.Info, e.Repeat = f.Size, uint32(len(p.lists)), uint32(len(rows)), code, f.Repeat
 	if f.Repeat != 0 {
 		e.Info |= wire.FuncPCMask
 	}
@@ -174,7 +183,7 @@ func (b *Builder) encode(f sframe.Func, rows []sframe.Row) bool {
 	if f.Flexible {
 		e.Info2 = wire.FuncFlexible
 	}
-	list, ok := b.appendRows(b.layout.AppendAttr(p.lists, b.arch.Order, e.FDE), rows, 1<<code, f.Flexible)
+	list, ok := b.appendRows(b.layout.AppendAttr(p.lists, b.arch.Order, &e.FDE), rows, 1<<code, f.Flexible)
 	if !ok {
 		return false
 	}
@@ -185,7 +194,7 @@ func (b *Builder) encode(f sframe.Func, rows []sframe.Row) bool {
 		p.flexible[len(p.entries)] = slices.Clone(rows)
 	}
 	e.listLen = uint32(len(list) - len(p.lists))
-	p.lists, p.entries, b.end, b.bridge = list, append(p.entries, e), f.End(), false
+	p.lists, p.entries, b.end, b.bridge = list, entries, e.end(), false
 	return true
 }
 

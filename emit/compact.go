@@ -130,7 +130,7 @@ func (b *Builder) addNarrowed(f sframe.Func, rows []sframe.Row) {
 	for from, to := 0, 1; from < len(rows); to++ {
 		if to == len(rows) || kinds[to] != kinds[from] {
 			f.Flexible = kinds[from] == flexible
-			b.encode(slice(f, rows, from, to))
+			b.encodeSlice(f, rows, from, to)
 			from = to
 		}
 	}

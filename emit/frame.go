@@ -3,7 +3,6 @@ package emit
 import (
 	"encoding/binary"
 	"math"
-	"math/bits"
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/reason"
@@ -147,6 +146,7 @@ func (b *Builder) cfaWord(offset int32) int32 {
 
 // appendRows reports false at a row that is out of order or has an obstacle.
 func (b *Builder) appendRows(dst []byte, rows []sframe.Row, offsetWidth int, flexible bool) ([]byte, bool) {
+	shortCut := !flexible && offsetWidth <= 2 && b.arch.CFAScale == 1 && !b.arch.Order.Big
 	for i := 0; i < len(rows); {
 		row := &rows[i]
 		if i > 0 && row.Offset <= rows[i-1].Offset || b.defaultObstacle(&row.Frame) != "" && (!flexible || b.Obstacle(&row.Frame) != "") {
@@ -155,7 +155,7 @@ func (b *Builder) appendRows(dst []byte, rows []sframe.Row, offsetWidth int, fle
 		dst = b.arch.Order.Append(dst, offsetWidth, uint64(row.Offset))
 		at := len(dst)
 		dst = b.appendFrame(dst, &row.Frame, flexible)
-		if i++; i < len(rows) && !flexible && offsetWidth <= 2 && len(dst)-at > 1 && dst[at]>>wire.RowWidthShift&wire.RowWidthMask == 0 {
+		if i++; i < len(rows) && shortCut && len(dst)-at > 1 && dst[at]>>wire.RowWidthShift&wire.RowWidthMask == 0 {
 			var n int
 			dst, n = b.appendMoves(dst, len(dst)-at, row, rows[i:], offsetWidth)
 			i += n
@@ -174,30 +174,18 @@ func (b *Builder) appendMoves(dst []byte, size int, model *sframe.Row, rows []sf
 	buf := slices.Grow(dst, len(rows)*stride+store)
 	buf = buf[:cap(buf)]
 	template := uint64(buf[at-size]) | uint64(buf[at-size+2])<<16 | uint64(buf[at-size+3])<<24
-	bias, scale, swap := b.arch.CFABias, b.arch.CFAScale, b.arch.Order.Big && offsetWidth == 2
-	previous := model.Offset
+	shift := 8 * offsetWidth & 31
+	template <<= shift
+	bias, previous := b.arch.CFABias, model.Offset
 	for n := range rows {
 		row := &rows[n]
 		word := row.CFA.Offset - bias
-		if scale != 1 {
-			if word = b.cfaWord(row.CFA.Offset); !b.cfaFits(row.CFA.Offset) {
-				return buf[:at], n
-			}
-		}
 		if word != int32(int8(word)) || row.Offset <= previous || row.FP != model.FP || row.RA != model.RA ||
 			row.SignedRA != model.SignedRA || row.CFA.Base != sframe.Register || row.CFA.Deref || row.CFA.Reg != model.CFA.Reg {
 			return buf[:at], n
 		}
-		encoded := template | uint64(uint8(word))<<8
-		switch previous = row.Offset; {
-		case offsetWidth == 1:
-			encoded = encoded<<8 | uint64(uint8(previous))
-		case swap:
-			encoded = encoded<<16 | uint64(bits.ReverseBytes16(uint16(previous)))
-		default:
-			encoded = encoded<<16 | uint64(uint16(previous))
-		}
-		binary.LittleEndian.PutUint64(buf[at:], encoded)
+		previous = row.Offset
+		binary.LittleEndian.PutUint64(buf[at:], template|uint64(uint8(word))<<8<<shift|uint64(previous))
 		at += stride
 	}
 	return buf[:at], len(rows)

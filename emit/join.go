@@ -214,7 +214,7 @@ func (j *joiner) encodeRows(e entry, rows []node) {
 	code, order := widthCode(last), j.arch.Order
 	e.start, e.Size, e.RowsOff = e.start+uint64(base), rows[len(rows)-1].end-base, uint32(len(j.out.lists))
 	e.Info = e.Info&^wire.FuncWidthMask | code
-	list := j.layout.AppendAttr(j.out.lists, order, e.FDE)
+	list := j.layout.AppendAttr(j.out.lists, order, &e.FDE)
 	for i := range rows {
 		if i == 0 || !rows[i].repeated {
 			list = append(order.Append(list, 1<<code, uint64(rows[i].addr-base)), j.frame(rows[i].frame)...)

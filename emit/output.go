@@ -76,9 +76,9 @@ func (b *Builder) append(dst []byte, flags uint8, startField func(field int, sta
 	}
 	dst = header.Append(dst)
 	for _, p := range b.parts {
-		for _, e := range p.entries {
-			e.RowsOff += listBase
-			dst = b.layout.AppendFDE(dst, b.arch.Order, startField(len(dst)-base, e.start), e.FDE)
+		for i := range p.entries {
+			e := &p.entries[i]
+			dst = b.layout.AppendFDE(dst, b.arch.Order, startField(len(dst)-base, e.start), listBase, &e.FDE)
 		}
 		listBase += uint32(len(p.lists))
 	}

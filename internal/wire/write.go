@@ -10,11 +10,11 @@ func (h *Header) Append(b []byte) []byte {
 	return b
 }
 
-// AppendFDE encodes an index entry. f.RowsOff counts to the attribute, if there is one.
-func (l *Layout) AppendFDE(b []byte, o Order, start int64, f FDE) []byte {
+// AppendFDE encodes an index entry. f.RowsOff counts from rowsBase to the attribute, if there is one.
+func (l *Layout) AppendFDE(b []byte, o Order, start int64, rowsBase uint32, f *FDE) []byte {
 	b = o.Append(b, l.StartSize, uint64(start))
 	b = o.Append(b, 4, uint64(f.Size))
-	b = o.Append(b, 4, uint64(f.RowsOff))
+	b = o.Append(b, 4, uint64(rowsBase+f.RowsOff))
 	if l.AttrSize != 0 {
 		return b
 	}
@@ -26,7 +26,7 @@ func (l *Layout) AppendFDE(b []byte, o Order, start int64, f FDE) []byte {
 }
 
 // AppendAttr encodes what goes in front of an FDE's rows, which may be nothing.
-func (l *Layout) AppendAttr(b []byte, o Order, f FDE) []byte {
+func (l *Layout) AppendAttr(b []byte, o Order, f *FDE) []byte {
 	if l.AttrSize == 0 {
 		return b
 	}
