@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/large"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/wire"
 	"github.com/sframegen/sframegen/sframe"
@@ -156,7 +157,7 @@ func unroll(f sframe.Func, block []sframe.Row) (sframe.Func, []sframe.Row) {
 // Grow makes room for this many more functions of ordinary size.
 func (b *Builder) Grow(funcs int) {
 	const ordinaryList = 56
-	b.parts = append(b.parts, &part{entries: make([]entry, 0, funcs), lists: make([]byte, 0, funcs*ordinaryList)})
+	b.parts = append(b.parts, &part{entries: large.Make[entry](funcs), lists: large.Make[byte](funcs * ordinaryList)})
 }
 
 // encode adds nothing and reports false if the rows do not ascend, or do not fit f's kind.

@@ -2,4 +2,4 @@
 
 package large
 
-func adviseHugePages([]byte) {}
+func prepare([]byte) {}

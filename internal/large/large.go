@@ -3,17 +3,14 @@ package large
 
 import "unsafe"
 
-const hugePage = 2 << 20
-
-// Make returns an empty slice with this capacity. Where the system offers huge
-// pages on request it asks for them: a fault for every 4 KiB is otherwise a tenth
-// of the time that a large conversion takes.
+// Make returns an empty slice with this capacity. Where the system allows, its
+// memory is mapped in one go, and in huge pages: a fault for every 4 KiB is
+// otherwise a tenth of the time that a large conversion takes.
 func Make[T any](capacity int) []T {
+	const worthACall = 32 << 10
 	s := make([]T, 0, capacity)
-	start := unsafe.Pointer(unsafe.SliceData(s))
-	size, skip := uintptr(capacity)*unsafe.Sizeof(*new(T)), -uintptr(start)%hugePage
-	if size >= skip+hugePage {
-		adviseHugePages(unsafe.Slice((*byte)(unsafe.Add(start, skip)), (size-skip)/hugePage*hugePage))
+	if size := uintptr(capacity) * unsafe.Sizeof(*new(T)); size >= worthACall {
+		prepare(unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(s))), size))
 	}
 	return s
 }
