@@ -29,47 +29,23 @@ func (b *Builder) Compact(each func(n int, work func(i int))) {
 			}
 		}
 	}
-	lists := make([]string, len(b.parts)) // as strings, they serve as keys without being copied again
+	lists := make([]string, len(b.parts)) // copies, since the joiner reuses a part's own
+	hashes := make([][]uint32, len(b.parts))
 	each(len(b.parts), func(i int) {
 		b.parts[i] = b.narrowed(b.parts[i])
-		lists[i] = string(b.parts[i].lists)
+		lists[i], hashes[i] = string(b.parts[i].lists), b.parts[i].hashLists()
 	})
-	sharers := b.countSharers(lists)
+	sharers := b.countSharers(hashes)
 	joiners := sync.Pool{New: func() any { return &joiner{Builder: b} }}
 	each(len(b.parts), func(i int) {
 		j := joiners.Get().(*joiner)
 		defer joiners.Put(j)
 		j.rewrite(b.parts[i], lists[i], sharers[i])
+		hashes[i] = b.parts[i].hashLists()
 	})
 	if !b.arch.Order.Big {
-		b.share()
+		b.share(hashes)
 	}
-}
-
-// countSharers returns, for each function of each part, how many have its row list.
-func (b *Builder) countSharers(lists []string) [][]uint32 {
-	ids, counts := make(map[string]uint32, b.NumFuncs()/2), []uint32{}
-	sharers := make([][]uint32, len(b.parts))
-	for n, p := range b.parts {
-		sharers[n] = make([]uint32, len(p.entries))
-		for i := range p.entries {
-			list := lists[n][p.entries[i].RowsOff:][:p.entries[i].listLen]
-			id, seen := ids[list]
-			if !seen {
-				if id, counts = uint32(len(counts)), append(counts, 0); !b.arch.Order.Big {
-					ids[list] = id
-				}
-			}
-			sharers[n][i] = id
-			counts[id]++
-		}
-	}
-	for _, part := range sharers {
-		for i, id := range part {
-			part[i] = counts[id]
-		}
-	}
-	return sharers
 }
 
 // standsAlone reports whether readers need the FDE's own bounds.
@@ -92,7 +68,7 @@ func (b *Builder) narrowed(p *part) *part {
 			target.addNarrowed(sframe.Func{Start: e.start, Size: e.Size, KeyB: e.Info&wire.FuncKeyB != 0}, rows)
 			continue
 		}
-		list := p.lists[e.RowsOff:][:e.listLen]
+		list := p.list(&e)
 		e.RowsOff = uint32(len(out.lists))
 		out.entries, out.lists = append(out.entries, e), append(out.lists, list...)
 	}
@@ -134,23 +110,4 @@ func (b *Builder) addNarrowed(f sframe.Func, rows []sframe.Row) {
 			from = to
 		}
 	}
-}
-
-// share keeps one copy of each row list, and leaves a single part.
-func (b *Builder) share() {
-	whole := &part{entries: make([]entry, 0, b.NumFuncs()), lists: make([]byte, 0, b.Size()-b.NumFuncs()*b.layout.FDESize)}
-	at := make(map[string]uint32, cap(whole.entries)/2)
-	for _, p := range b.parts {
-		lists := string(p.lists)
-		for _, e := range p.entries {
-			list := lists[e.RowsOff:][:e.listLen]
-			var seen bool
-			if e.RowsOff, seen = at[list]; !seen {
-				e.RowsOff = uint32(len(whole.lists))
-				at[list], whole.lists = e.RowsOff, append(whole.lists, list...)
-			}
-			whole.entries = append(whole.entries, e)
-		}
-	}
-	b.parts = []*part{whole}
 }

@@ -47,26 +47,22 @@ type window struct {
 
 func (w *window) at(i uint32) *candidate { return &w.ring[i%uint32(len(w.ring))] }
 
-func (w *window) add(c candidate) {
-	for w.tail != w.head && w.at(w.tail-1).cost >= c.cost {
-		w.tail--
+// step adds c and returns the cheapest candidate whose FDE can hold the rows so
+// far, starting at lowest or above. c itself always can.
+func (w *window) step(c candidate, lowest int64) *candidate {
+	head, tail := w.head, w.tail
+	for tail != head && w.at(tail-1).cost >= c.cost {
+		tail--
 	}
-	if w.tail-w.head == uint32(len(w.ring)) {
-		w.head++
+	if tail-head == uint32(len(w.ring)) {
+		head++
 	}
-	*w.at(w.tail) = c
-	w.tail++
-}
-
-// best returns the cheapest candidate whose FDE can hold the rows so far. The
-// newest always can.
-func (w *window) best(lastAddr, rowCount uint32, reach int64) *candidate {
-	for {
-		if c := w.at(w.head); rowCount-c.rowCount < maxJoinedRows && int64(lastAddr)-int64(c.addr) <= reach {
-			return c
-		}
-		w.head++
+	*w.at(tail) = c
+	for c.rowCount-w.at(head).rowCount >= maxJoinedRows || int64(w.at(head).addr) < lowest {
+		head++
 	}
+	w.head, w.tail = head, tail+1
+	return w.at(head)
 }
 
 type joiner struct {
@@ -116,8 +112,8 @@ func (j *joiner) join(run []entry, sharers []uint32) {
 	}
 	j.readRows(run)
 	// Four-byte offsets can pay only where two bytes fall short, which is rare.
-	if fellShort := j.findPath(run, sharers, j.windows[:wire.MaxWidthCode]); fellShort {
-		j.findPath(run, sharers, j.windows[:])
+	if fellShort := j.findPath(run, sharers, false); fellShort {
+		j.findPath(run, sharers, true)
 	}
 	j.cuts = j.cuts[:0]
 	for at := uint32(len(j.nodes) - 1); at != 0; at = j.nodes[at].from {
@@ -138,27 +134,27 @@ func (j *joiner) readRows(run []entry) {
 	for i := range run {
 		total += int(run[i].NumRows)
 	}
-	j.nodes = slices.Grow(j.nodes[:0], total)
-	previous := ""
+	j.nodes = slices.Grow(j.nodes[:0], total)[:total]
+	nodes, previous := j.nodes, ""
 	for i := range run {
 		e := &run[i]
 		base, width := uint32(e.start-run[0].start), uint32(1)<<(e.Info&wire.FuncWidthMask)
-		at := e.RowsOff + uint32(j.layout.AttrSize)
-		for n := range e.NumRows {
-			addr := base + j.offset(at, width)
-			if n > 0 {
-				j.nodes[len(j.nodes)-1].end = addr
+		at, rows := e.RowsOff+uint32(j.layout.AttrSize), nodes[:e.NumRows]
+		for k := range rows {
+			n, frame := &rows[k], j.frame(at+width)
+			n.addr, n.end, n.frame = base+j.offset(at, width), base+e.Size, at+width
+			if n.size, n.repeated = uint8(len(frame)), k == 0 && frame == previous; k > 0 {
+				rows[k-1].end = n.addr
 			}
-			frame := j.frame(at + width)
-			j.nodes = append(j.nodes, node{addr: addr, end: base + e.Size, frame: at + width, size: uint8(len(frame)), repeated: n == 0 && frame == previous})
 			at, previous = at+width+uint32(len(frame)), frame
 		}
+		nodes = nodes[len(rows):]
 	}
-	j.nodes = append(j.nodes, node{})
 }
 
 // findPath reports whether the rows of one FDE could span more than two-byte offsets reach.
-func (j *joiner) findPath(run []entry, sharers []uint32, windows []window) (fellShort bool) {
+func (j *joiner) findPath(run []entry, sharers []uint32, wide bool) (fellShort bool) {
+	windows := &j.windows
 	for i := range windows {
 		windows[i].head, windows[i].tail = 0, 0
 	}
@@ -177,14 +173,17 @@ func (j *joiner) findPath(run []entry, sharers []uint32, windows []window) (fell
 				fellShort = fellShort || n.addr-recent[rowCount%maxJoinedRows] > math.MaxUint16
 				recent[rowCount%maxJoinedRows] = n.addr
 			}
-			before := cost
-			cost, next.whole = math.MaxInt64, 0
-			for code := range windows {
-				w, width := &windows[code], int64(1)<<code
-				total := unit * (frameBytes + width*int64(rowCount))
-				w.add(candidate{cost: before + unit*(newFDE+size+width) - total, node: at, addr: n.addr, rowCount: rowCount})
-				if c := w.best(lastAddr, rowCount, 1<<(8*width)-1); c.cost+total < cost {
-					cost, next.from = c.cost+total, c.node
+			// The widths are written out, since a loop over them is much slower.
+			frames, rows, last := unit*frameBytes, unit*int64(rowCount), int64(lastAddr)
+			start, perWidth := cost+unit*(newFDE+size)-frames, unit-rows
+			c := windows[0].step(candidate{start + perWidth, at, n.addr, rowCount}, last-math.MaxUint8)
+			cost, next.from, next.whole = c.cost+frames+rows, c.node, 0
+			if c = windows[1].step(candidate{start + 2*perWidth, at, n.addr, rowCount}, last-math.MaxUint16); c.cost+frames+2*rows < cost {
+				cost, next.from = c.cost+frames+2*rows, c.node
+			}
+			if wide {
+				if c = windows[2].step(candidate{start + 4*perWidth, at, n.addr, rowCount}, 0); c.cost+frames+4*rows < cost {
+					cost, next.from = c.cost+frames+4*rows, c.node
 				}
 			}
 			at++
