@@ -168,8 +168,9 @@ func (b *Builder) encode(f *sframe.Func, rows []sframe.Row) bool {
 	p := b.parts[len(b.parts)-1]
 	code := widthCode(rows[len(rows)-1].Offset)
 	// The entry is filled in place: copying one that was just written stalls the processor.
-	entries := append(p.entries, entry{})
-	e := &entries[len(p.entries)]
+	index := len(p.entries)
+	p.entries = append(p.entries, entry{})
+	e := &p.entries[index]
 	e.start, e.signal, e.bridged = f.Start, f.Signal, b.bridge
 	e.Size, e.RowsOff, e.NumRows, e.Info, e.Repeat = f.Size, uint32(len(p.lists)), uint32(len(rows)), code, f.Repeat
 	if f.Repeat != 0 {
@@ -186,16 +187,17 @@ func (b *Builder) encode(f *sframe.Func, rows []sframe.Row) bool {
 	}
 	list, ok := b.appendRows(b.layout.AppendAttr(p.lists, b.arch.Order, &e.FDE), rows, 1<<code, f.Flexible)
 	if !ok {
+		p.entries = p.entries[:index]
 		return false
 	}
 	if f.Flexible {
 		if p.flexible == nil {
 			p.flexible = map[int][]sframe.Row{}
 		}
-		p.flexible[len(p.entries)] = slices.Clone(rows)
+		p.flexible[index] = slices.Clone(rows)
 	}
 	e.listLen = uint32(len(list) - len(p.lists))
-	p.lists, p.entries, b.end, b.bridge = list, entries, e.end(), false
+	p.lists, b.end, b.bridge = list, e.end(), false
 	return true
 }
 
