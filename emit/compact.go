@@ -2,6 +2,7 @@ package emit
 
 import (
 	"math"
+	"slices"
 	"sync"
 
 	"github.com/sframegen/sframegen/internal/wire"
@@ -29,21 +30,29 @@ func (b *Builder) Compact(each func(n int, work func(i int))) {
 			}
 		}
 	}
-	lists := make([]string, len(b.parts)) // copies, since the joiner reuses a part's own
-	hashes := make([][]uint32, len(b.parts))
+	shares, hashes := !b.arch.Order.Big, make([][]uint32, len(b.parts))
 	each(len(b.parts), func(i int) {
-		b.parts[i] = b.narrowed(b.parts[i])
-		lists[i], hashes[i] = string(b.parts[i].lists), b.parts[i].hashLists()
+		if b.parts[i] = b.narrowed(b.parts[i]); shares {
+			hashes[i] = b.parts[i].hashLists()
+		}
 	})
-	sharers := b.countSharers(hashes)
+	sharers := make([][]uint32, len(b.parts))
+	if shares {
+		sharers = b.countSharers(hashes)
+	} else {
+		for i, p := range b.parts {
+			sharers[i] = slices.Repeat([]uint32{1}, len(p.entries))
+		}
+	}
 	joiners := sync.Pool{New: func() any { return &joiner{Builder: b} }}
 	each(len(b.parts), func(i int) {
 		j := joiners.Get().(*joiner)
 		defer joiners.Put(j)
-		j.rewrite(b.parts[i], lists[i], sharers[i])
-		hashes[i] = b.parts[i].hashLists()
+		if b.parts[i] = j.joined(b.parts[i], sharers[i]); shares {
+			hashes[i] = b.parts[i].hashLists()
+		}
 	})
-	if !b.arch.Order.Big {
+	if shares {
 		b.share(hashes)
 	}
 }
@@ -55,12 +64,24 @@ func sameKind(a, b *entry) bool {
 	return !a.standsAlone() && !b.standsAlone() && (a.Info^b.Info)&wire.FuncKeyB == 0 && a.Info2 == b.Info2
 }
 
+// emptyTwin returns an empty part with room for as much as p holds.
+func (p *part) emptyTwin() *part {
+	return &part{entries: make([]entry, 0, len(p.entries)), lists: make([]byte, 0, len(p.lists))}
+}
+
+// keep appends an entry of from as it is.
+func (p *part) keep(from *part, e entry) {
+	list := from.list(&e)
+	e.RowsOff = uint32(len(p.lists))
+	p.entries, p.lists = append(p.entries, e), append(p.lists, list...)
+}
+
 // narrowed returns p with no more of each function flexible than pays.
 func (b *Builder) narrowed(p *part) *part {
 	if p.flexible == nil {
 		return p
 	}
-	out := &part{entries: make([]entry, 0, len(p.entries)), lists: make([]byte, 0, len(p.lists))}
+	out := p.emptyTwin()
 	target := Builder{arch: b.arch, layout: b.layout, parts: []*part{out}}
 	for i, e := range p.entries {
 		if rows := p.flexible[i]; rows != nil && !e.standsAlone() {
@@ -68,9 +89,7 @@ func (b *Builder) narrowed(p *part) *part {
 			target.addNarrowed(sframe.Func{Start: e.start, Size: e.Size, KeyB: e.Info&wire.FuncKeyB != 0}, rows)
 			continue
 		}
-		list := p.list(&e)
-		e.RowsOff = uint32(len(out.lists))
-		out.entries, out.lists = append(out.entries, e), append(out.lists, list...)
+		out.keep(p, e)
 	}
 	return out
 }

@@ -1,6 +1,7 @@
 package emit
 
 import (
+	"bytes"
 	"math"
 	"slices"
 
@@ -23,7 +24,7 @@ const unit = 64
 type node struct {
 	addr  uint32 // from the start of the run
 	end   uint32 // of the code that the row itself covers
-	frame uint32 // where its info byte is in joiner.lists
+	frame uint32 // where its info byte is in the lists of joiner.in
 	from  uint32 // the cut before this one on the cheapest path
 	// whole is 1 + the function that the edge to here stands for, or 0.
 	whole    uint32
@@ -67,34 +68,18 @@ func (w *window) step(c candidate, lowest int64) *candidate {
 
 type joiner struct {
 	*Builder
-	lists   string
-	out     *part
+	in, out *part
 	nodes   []node
 	cuts    []uint32
 	windows [wire.MaxWidthCode + 1]window
 }
 
-func (j *joiner) list(e *entry) string { return j.lists[e.RowsOff:][:e.listLen] }
+func (j *joiner) frame(at uint32) []byte { return j.in.lists[at:][:1+wire.WordBytes(j.in.lists[at])] }
 
-func (j *joiner) frame(at uint32) string { return j.lists[at:][:1+wire.WordBytes(j.lists[at])] }
-
-func (j *joiner) offset(at, width uint32) uint32 {
-	if width == 1 {
-		return uint32(j.lists[at])
-	}
-	var b [4]byte
-	if b[0], b[1] = j.lists[at], j.lists[at+1]; width == 2 {
-		return uint32(j.arch.Order.U16(b[:]))
-	}
-	b[2], b[3] = j.lists[at+2], j.lists[at+3]
-	return j.arch.Order.U32(b[:])
-}
-
-// rewrite replaces the entries of p, whose lists are given as a string.
-func (j *joiner) rewrite(p *part, lists string, sharers []uint32) {
+// joined returns p with the cheapest cuts.
+func (j *joiner) joined(p *part, sharers []uint32) *part {
 	entries := p.entries
-	*p = part{entries: make([]entry, 0, len(entries)), lists: p.lists[:0]}
-	j.lists, j.out = lists, p
+	j.in, j.out = p, p.emptyTwin()
 	for from, to := 0, 0; from < len(entries); from = to {
 		for to++; to < len(entries); to++ {
 			if next := &entries[to]; !next.bridged || !sameKind(&entries[to-1], next) || next.end()-entries[from].start > math.MaxUint32 {
@@ -103,11 +88,12 @@ func (j *joiner) rewrite(p *part, lists string, sharers []uint32) {
 		}
 		j.join(entries[from:to], sharers[from:to])
 	}
+	return j.out
 }
 
 func (j *joiner) join(run []entry, sharers []uint32) {
 	if run[0].standsAlone() {
-		j.keep(run[0])
+		j.out.keep(j.in, run[0])
 		return
 	}
 	j.readRows(run)
@@ -121,7 +107,7 @@ func (j *joiner) join(run []entry, sharers []uint32) {
 	}
 	for _, to := range slices.Backward(j.cuts) {
 		if n := &j.nodes[to]; n.whole != 0 {
-			j.keep(run[n.whole-1])
+			j.out.keep(j.in, run[n.whole-1])
 		} else {
 			j.encodeRows(run[0], j.nodes[n.from:to])
 		}
@@ -135,15 +121,15 @@ func (j *joiner) readRows(run []entry) {
 		total += int(run[i].NumRows)
 	}
 	j.nodes = slices.Grow(j.nodes[:0], total)[:total]
-	nodes, previous := j.nodes, ""
+	nodes, previous := j.nodes, []byte(nil)
 	for i := range run {
 		e := &run[i]
 		base, width := uint32(e.start-run[0].start), uint32(1)<<(e.Info&wire.FuncWidthMask)
 		at, rows := e.RowsOff+uint32(j.layout.AttrSize), nodes[:e.NumRows]
 		for k := range rows {
 			n, frame := &rows[k], j.frame(at+width)
-			n.addr, n.end, n.frame = base+j.offset(at, width), base+e.Size, at+width
-			if n.size, n.repeated = uint8(len(frame)), k == 0 && frame == previous; k > 0 {
+			n.addr, n.end, n.frame = base+uint32(j.arch.Order.Uint(j.in.lists[at:], int(width))), base+e.Size, at+width
+			if n.size, n.repeated = uint8(len(frame)), k == 0 && bytes.Equal(frame, previous); k > 0 {
 				rows[k-1].end = n.addr
 			}
 			at, previous = at+width+uint32(len(frame)), frame
@@ -193,12 +179,6 @@ func (j *joiner) findPath(run []entry, sharers []uint32, wide bool) (fellShort b
 		}
 	}
 	return fellShort
-}
-
-func (j *joiner) keep(e entry) {
-	list := j.list(&e)
-	e.RowsOff = uint32(len(j.out.lists))
-	j.out.entries, j.out.lists = append(j.out.entries, e), append(j.out.lists, list...)
 }
 
 // encodeRows writes one FDE for rows of the run that begins with e.

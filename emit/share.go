@@ -69,9 +69,7 @@ func (b *Builder) countSharers(hashes [][]uint32) [][]uint32 {
 	}
 	for _, part := range sharers {
 		for i, id := range part {
-			if part[i] = counts[id]; b.arch.Order.Big {
-				part[i] = 1
-			}
+			part[i] = counts[id]
 		}
 	}
 	return sharers
