@@ -7,6 +7,7 @@ import (
 
 	"github.com/sframegen/sframegen/elfwrite"
 	"github.com/sframegen/sframegen/internal/ar"
+	"github.com/sframegen/sframegen/internal/compactunwind"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/splice"
@@ -24,12 +25,17 @@ func (c *Converter) archive(ctx context.Context, dst elfwrite.Destination, src i
 	reports, refusals := make([]*Report, len(a.Members)), make([]error, len(a.Members))
 	newSize, err := a.Rewrite(dst, func(i int) ([]byte, error) {
 		m := a.Members[i]
-		if p, err := c.open(m, m.Size()); err == nil && p.Kind != program.Object {
-			return nil, ctx.Err()
-		}
 		var out splice.Buffer
-		var err error
-		if reports[i], err = c.file(ctx, &out, m, m.Size()); reason.Of(err) != "" {
+		p, err := c.open(m, m.Size())
+		switch {
+		case err == nil && p.Kind != program.Object:
+			return nil, ctx.Err()
+		case err == nil:
+			reports[i], err = c.file(ctx, &out, p)
+		case compactunwind.IsMachO(m):
+			err = errMachO
+		}
+		if reason.Of(err) != "" {
 			refusals[i] = err
 			return nil, ctx.Err()
 		}

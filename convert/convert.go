@@ -15,6 +15,7 @@ import (
 
 	"github.com/sframegen/sframegen/elfwrite"
 	"github.com/sframegen/sframegen/internal/ar"
+	"github.com/sframegen/sframegen/internal/compactunwind"
 	"github.com/sframegen/sframegen/internal/parallel"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
@@ -67,7 +68,14 @@ func (c *Converter) File(ctx context.Context, dst elfwrite.Destination, src io.R
 	if ar.Is(src) {
 		return c.archive(ctx, dst, src, size)
 	}
-	return c.file(ctx, dst, src, size)
+	if compactunwind.IsMachO(src) {
+		return nil, errMachO
+	}
+	p, err := c.open(src, size)
+	if err != nil {
+		return nil, err
+	}
+	return c.file(ctx, dst, p)
 }
 
 // Table returns the bare table of an ELF or Mach-O file, for the address

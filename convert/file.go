@@ -5,26 +5,21 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 
 	"github.com/sframegen/sframegen/elfwrite"
 	"github.com/sframegen/sframegen/emit"
-	"github.com/sframegen/sframegen/internal/compactunwind"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/splice"
 	"github.com/sframegen/sframegen/internal/wire"
 )
 
-func (c *Converter) file(ctx context.Context, dst elfwrite.Destination, src io.ReaderAt, size int64) (*Report, error) {
-	if compactunwind.IsMachO(src) {
-		return nil, reason.Refuse(reason.MachO, "a Mach-O file is never rewritten: that would break its signature, "+
-			"and macOS does not read SFrame; use --raw -o to write the table as a separate file")
-	}
-	p, err := c.open(src, size)
+var errMachO = reason.Refuse(reason.MachO, "a Mach-O file is never rewritten: that would break its signature, "+
+	"and macOS does not read SFrame; use --raw -o to write the table as a separate file")
+
+// file converts an ELF file.
+func (c *Converter) file(ctx context.Context, dst elfwrite.Destination, p *program.Program) (*Report, error) {
 	switch {
-	case err != nil:
-		return nil, err
 	case p.HasTable() && c.options.KeepExisting:
 		return nil, reason.Refuse(reason.HasTable, "it has an SFrame table already")
 	case p.Kind == program.Linked && !p.HasTable():
