@@ -132,7 +132,7 @@ func objectHoldsTable(p *program.Program, content []byte, sites []emit.Site) boo
 	if err != nil || old.Parts[0].NumFuncs() != len(sites) {
 		return false
 	}
-	stored, err := p.ELF.Data(p.TableSection())
+	stored, err := p.ELF.Data(p.ELF.TableSection())
 	for i, site := range sites {
 		f, funcErr := old.Parts[0].Func(i)
 		if err = cmp.Or(err, funcErr); f.Start != site.Target {

@@ -62,7 +62,7 @@ func TestEveryChangeOfMeaningIsCaught(t *testing.T) {
 		for _, o := range []convert.Options{{Version: sframe.V2}, {Version: sframe.V3}, {Version: sframe.V3, Compact: true}} {
 			file := converted(fixture.Read(t, name), o)
 			p := open(file)
-			want, section := meaning(p, must(p.Table())), p.TableSection()
+			want, section := meaning(p, must(p.Table())), p.ELF.TableSection()
 			r := rand.New(rand.NewPCG(uint64(len(name)), uint64(o.Version)))
 			for range 600 {
 				at, flip := section.Off+r.Uint64N(section.Size), []byte{1 << r.IntN(8), byte(1 + r.IntN(255))}[r.IntN(2)]

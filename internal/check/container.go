@@ -41,7 +41,7 @@ func audit(p *program.Program, t *program.Table, inFile bool) (faults, warnings 
 		a.fault("the section is %d tables concatenated by a linker that does not merge them; readers see only the first", len(t.Parts))
 	}
 	// Without a section the bytes are the segment's, which some linkers make longer than the table.
-	if t.Trailing && (!inFile || p.TableSection() != nil) {
+	if t.Trailing && (!inFile || p.ELF.TableSection() != nil) {
 		a.fault("the table is followed by bytes that belong to none")
 	}
 	for i := range t.Parts {

@@ -145,14 +145,23 @@ func (f *File) Data(s *Section) ([]byte, error) {
 	return b, nil
 }
 
-// Section returns the first section with this name, or nil.
-func (f *File) Section(name string) *Section {
+func (f *File) findSection(match func(*Section) bool) *Section {
 	for i := range f.Sections {
-		if f.Sections[i].Name == name {
+		if match(&f.Sections[i]) {
 			return &f.Sections[i]
 		}
 	}
 	return nil
+}
+
+// Section returns the first section with this name, or nil.
+func (f *File) Section(name string) *Section {
+	return f.findSection(func(s *Section) bool { return s.Name == name })
+}
+
+// SectionOfType returns the first section of this type, or nil.
+func (f *File) SectionOfType(t elf.SectionType) *Section {
+	return f.findSection(func(s *Section) bool { return s.Type == t })
 }
 
 // Prog returns the first program header of this type, or nil.

@@ -106,22 +106,7 @@ func (t *SymbolTable) Set(i int, s Symbol) bool {
 
 // ExtendedIndexes returns the SHT_SYMTAB_SHNDX section of a symbol table, or nil.
 func (f *File) ExtendedIndexes(symbols *Section) *Section {
-	for i := range f.Sections {
-		if s := &f.Sections[i]; s.Type == elf.SHT_SYMTAB_SHNDX && int(s.Link) == symbols.Index {
-			return s
-		}
-	}
-	return nil
-}
-
-// SectionOfType returns the first section of this type, or nil.
-func (f *File) SectionOfType(t elf.SectionType) *Section {
-	for i := range f.Sections {
-		if f.Sections[i].Type == t {
-			return &f.Sections[i]
-		}
-	}
-	return nil
+	return f.findSection(func(s *Section) bool { return s.Type == elf.SHT_SYMTAB_SHNDX && int(s.Link) == symbols.Index })
 }
 
 // Symbols reads a SHT_SYMTAB or SHT_DYNSYM section.

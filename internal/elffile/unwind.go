@@ -12,15 +12,11 @@ import (
 // IsTable reports whether the section holds SFrame.
 func (s *Section) IsTable() bool { return s.Name == wire.SectionName || s.Type == wire.SectionType }
 
+// TableSection returns the header of the file's SFrame section, or nil.
+func (f *File) TableSection() *Section { return f.findSection((*Section).IsTable) }
+
 // HasTable reports whether the file has an SFrame section or program header.
-func (f *File) HasTable() bool {
-	for i := range f.Sections {
-		if f.Sections[i].IsTable() {
-			return true
-		}
-	}
-	return f.Prog(wire.SegmentType) != nil
-}
+func (f *File) HasTable() bool { return f.TableSection() != nil || f.Prog(wire.SegmentType) != nil }
 
 // CheckUnwindSize refuses unwind information that is too large to read.
 func CheckUnwindSize(name string, size uint64) error {

@@ -23,7 +23,7 @@ func (p *Program) PlacementFaults(size int) (faults []string) {
 			loads = append(loads, s)
 		}
 	}
-	section := p.TableSection()
+	section := p.ELF.TableSection()
 	if section != nil && (!section.Allocated() || section.Flags&elf.SHF_COMPRESSED != 0) {
 		fault("the section is compressed or not allocated, so no tracer can read it")
 	}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/reason"
@@ -105,14 +104,6 @@ func claimedRows(h *wire.Header, data []byte) (n uint64) {
 	return n
 }
 
-// TableSection returns the header of the file's SFrame section, or nil.
-func (p *Program) TableSection() *elffile.Section {
-	if i := slices.IndexFunc(p.ELF.Sections, func(s elffile.Section) bool { return s.IsTable() }); i >= 0 {
-		return &p.ELF.Sections[i]
-	}
-	return nil
-}
-
 // HasTable reports whether the file has an SFrame table, sound or not.
 func (p *Program) HasTable() bool { return p.ELF != nil && p.ELF.HasTable() }
 
@@ -134,7 +125,7 @@ func (p *Program) Table() (*Table, error) {
 }
 
 func (p *Program) tableData(segment *elffile.Prog) (data []byte, addr uint64, err error) {
-	if section := p.TableSection(); section != nil {
+	if section := p.ELF.TableSection(); section != nil {
 		return p.unwindData(p.ELF, section)
 	}
 	if segment.Filesz == 0 {
