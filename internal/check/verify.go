@@ -1,7 +1,6 @@
 package check
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -125,11 +124,10 @@ func (c *tableCursor) frameAt(pc uint64) (*sframe.Frame, uint64) {
 // codeAfter returns the first address from pc on that is code, and where that
 // segment ends. Rows elsewhere are the container check's business.
 func codeAfter(p *program.Program, pc uint64) (start, end uint64) {
-	i, _ := slices.BinarySearchFunc(p.Segments, pc, func(r program.Range, pc uint64) int { return cmp.Compare(r.End-1, pc) })
-	if i == len(p.Segments) {
-		return math.MaxUint64, math.MaxUint64
+	if r := p.Segments.Next(pc); r != nil {
+		return max(pc, r.Start), r.End
 	}
-	return max(pc, p.Segments[i].Start), p.Segments[i].End
+	return math.MaxUint64, math.MaxUint64
 }
 
 func (v *Verdict) compare(p *program.Program, x *index, funcs []program.Func, from, to uint64) {

@@ -43,13 +43,20 @@ type Range struct {
 // Ranges are sorted and do not overlap.
 type Ranges []Range
 
+// Next returns the first range that ends after addr, or nil.
+func (rs Ranges) Next(addr uint64) *Range {
+	if i := sort.Search(len(rs), func(i int) bool { return rs[i].End > addr }); i < len(rs) {
+		return &rs[i]
+	}
+	return nil
+}
+
 // Find returns the range that holds addr, or nil.
 func (rs Ranges) Find(addr uint64) *Range {
-	i := sort.Search(len(rs), func(i int) bool { return rs[i].End > addr })
-	if i == len(rs) || rs[i].Start > addr {
-		return nil
+	if r := rs.Next(addr); r != nil && r.Start <= addr {
+		return r
 	}
-	return &rs[i]
+	return nil
 }
 
 // Holds reports whether one range holds all of [start, end).
@@ -60,8 +67,8 @@ func (rs Ranges) Holds(start, end uint64) bool {
 
 // Overlaps reports whether any range has a part in [start, end).
 func (rs Ranges) Overlaps(start, end uint64) bool {
-	i := sort.Search(len(rs), func(i int) bool { return rs[i].End > start })
-	return i < len(rs) && rs[i].Start < end
+	r := rs.Next(start)
+	return r != nil && r.Start < end
 }
 
 // Size returns the bytes in all ranges.
