@@ -54,9 +54,8 @@ func (w *rewriter) inPlace(in input) bool {
 	if w.output == "" {
 		return true
 	}
-	resolved, err := filepath.EvalSymlinks(w.output)
-	absolute, absErr := filepath.Abs(resolved)
-	return err == nil && absErr == nil && absolute == in.entry.Real[0]
+	resolved, err := tree.Resolve(w.output)
+	return err == nil && resolved == in.entry.Real[0]
 }
 
 // rewrite returns warnings for the user.

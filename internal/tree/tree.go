@@ -49,10 +49,7 @@ func Collect(paths []string, o Options) ([]*File, error) {
 	}
 	c := collector{Options: o, byInode: map[inode]*File{}, seen: map[string]bool{}}
 	for _, name := range paths {
-		resolved, err := filepath.EvalSymlinks(name)
-		if err == nil {
-			resolved, err = filepath.Abs(resolved)
-		}
+		resolved, err := Resolve(name)
 		var info fs.FileInfo
 		if err == nil {
 			info, err = os.Lstat(resolved)
@@ -71,6 +68,15 @@ func Collect(paths []string, o Options) ([]*File, error) {
 		}
 	}
 	return c.files, nil
+}
+
+// Resolve returns a path in the form of File.Real.
+func Resolve(name string) (string, error) {
+	resolved, err := filepath.EvalSymlinks(name)
+	if err != nil {
+		return "", err
+	}
+	return filepath.Abs(resolved)
 }
 
 func (c *collector) fail(name string, err error) {
