@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sframegen/sframegen/internal/program"
-	"github.com/sframegen/sframegen/internal/wire"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -80,7 +79,7 @@ func (t shown) describe(f sframe.Func) dumpedFDE {
 func dumpPart(a *app, path string, t shown, part program.Part, asJSON bool) error {
 	head := dumpedTable{
 		text(path), text(t.member), part.ABI().String(), part.Version().String(), address(part.Addr), part.Size(),
-		part.Sorted(), part.Header.Flags&wire.FlagPCRelative != 0, t.callSitesOnly(),
+		part.Sorted(), part.PCRelative(), t.callSitesOnly(),
 	}
 	var line bytes.Buffer
 	if asJSON {

@@ -19,15 +19,11 @@ type auditor struct {
 	*program.Program
 	faults, warnings []string
 	counts           map[string]int
-	kinds            []string
 	rows             []sframe.Row
 }
 
 func (a *auditor) fault(kind string, args ...any) {
-	if a.counts[kind]++; a.counts[kind] == 1 {
-		a.kinds = append(a.kinds, kind)
-	}
-	if a.counts[kind] <= maxFaults {
+	if a.counts[kind]++; a.counts[kind] <= maxFaults {
 		a.faults = append(a.faults, fmt.Sprintf(kind, args...))
 	}
 }
@@ -49,8 +45,8 @@ func audit(p *program.Program, t *program.Table, inFile bool) (faults, warnings 
 		a.funcs(&t.Parts[i])
 	}
 	more := 0
-	for _, kind := range a.kinds {
-		more += max(a.counts[kind]-maxFaults, 0)
+	for _, count := range a.counts {
+		more += max(count-maxFaults, 0)
 	}
 	if more != 0 {
 		a.faults = append(a.faults, fmt.Sprintf("%d more faults of these kinds", more))
