@@ -26,13 +26,6 @@ import (
 
 var x86 = arch.ForABI(3)
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func run(in []byte, o convert.Options) ([]byte, *convert.Report, error) {
 	var out splice.Buffer
 	report, err := convert.New(o).File(context.Background(), &out, bytes.NewReader(in), int64(len(in)))
@@ -40,7 +33,7 @@ func run(in []byte, o convert.Options) ([]byte, *convert.Report, error) {
 }
 
 func open(file []byte) *program.Program {
-	return must(program.Open(bytes.NewReader(file), int64(len(file)), program.Options{}))
+	return fixture.Must(program.Open(bytes.NewReader(file), int64(len(file)), program.Options{}))
 }
 
 // converted returns a converted file that has passed verification with both evaluators.
@@ -51,8 +44,8 @@ func converted(t *testing.T, in []byte, o convert.Options) (*program.Program, *p
 		t.Fatal(err)
 	}
 	p := open(out)
-	table := must(p.Table())
-	v := must(check.Verify(context.Background(), p, table, check.Options{Pool: parallel.NewPool(1), CrossCheck: true}))
+	table := fixture.Must(p.Table())
+	v := fixture.Must(check.Verify(context.Background(), p, table, check.Options{Pool: parallel.NewPool(1), CrossCheck: true}))
 	if v.Wrong != 0 || v.Missing != 0 || v.Faults != nil || v.Cross.Mismatches != nil || v.Right != report.CoveredBytes {
 		t.Fatalf("%+v: %+v, faults %v, delve %+v; reported %d covered", o, v.Bytes, v.Faults, v.Cross, report.CoveredBytes)
 	}
@@ -240,7 +233,7 @@ func TestMemoryIsLinear(t *testing.T) {
 	allocated := func(in []byte) float64 {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		must(convert.New(convert.Options{}).File(context.Background(), nil, bytes.NewReader(in), int64(len(in))))
+		fixture.Must(convert.New(convert.Options{}).File(context.Background(), nil, bytes.NewReader(in), int64(len(in))))
 		runtime.ReadMemStats(&after)
 		return float64(after.TotalAlloc-before.TotalAlloc) / float64(len(in))
 	}
@@ -281,9 +274,9 @@ func TestRelocationsAreGNUs(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		gnu, ours := must(elf.NewFile(bytes.NewReader(in))).Section(".rela.sframe"), must(elf.NewFile(bytes.NewReader(out))).Section(".rela.sframe")
-		if !bytes.Equal(must(ours.Data()), must(gnu.Data())) || ours.Link != gnu.Link || ours.Info != gnu.Info || ours.Flags != gnu.Flags {
-			t.Errorf("%s:\ngot  %x\nwant %x", name, must(ours.Data()), must(gnu.Data()))
+		gnu, ours := fixture.Must(elf.NewFile(bytes.NewReader(in))).Section(".rela.sframe"), fixture.Must(elf.NewFile(bytes.NewReader(out))).Section(".rela.sframe")
+		if !bytes.Equal(fixture.Must(ours.Data()), fixture.Must(gnu.Data())) || ours.Link != gnu.Link || ours.Info != gnu.Info || ours.Flags != gnu.Flags {
+			t.Errorf("%s:\ngot  %x\nwant %x", name, fixture.Must(ours.Data()), fixture.Must(gnu.Data()))
 		}
 	}
 }

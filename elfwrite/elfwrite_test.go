@@ -22,13 +22,6 @@ import (
 
 const ptSFrame = 0x6474e554
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func add(in []byte, size int, o *elfwrite.Options) ([]byte, error) {
 	var out splice.Buffer
 	_, err := elfwrite.Add(&out, bytes.NewReader(in), int64(len(in)), func(uint64) ([]byte, error) { return bytes.Repeat([]byte{0xa5}, size), nil }, o)
@@ -37,18 +30,18 @@ func add(in []byte, size int, o *elfwrite.Options) ([]byte, error) {
 
 func remove(in []byte) []byte {
 	var out splice.Buffer
-	must(elfwrite.Remove(&out, bytes.NewReader(in), int64(len(in))))
+	fixture.Must(elfwrite.Remove(&out, bytes.NewReader(in), int64(len(in))))
 	return out.Bytes
 }
 
 // The standard library is the judge here, not our own reader.
-func parse(b []byte) *elf.File { return must(elf.NewFile(bytes.NewReader(b))) }
+func parse(b []byte) *elf.File { return fixture.Must(elf.NewFile(bytes.NewReader(b))) }
 
 // essence is what must never change: code and data at their addresses, and what symbols and tags mean.
 func essence(f *elf.File) (facts []string) {
 	for _, s := range f.Sections {
 		if s.Type == elf.SHT_PROGBITS && !slices.Contains([]string{".interp", ".sframe.oldhdr", ".sframe.phdr", ".sframe.pad"}, s.Name) {
-			facts = append(facts, fmt.Sprintf("%s at %#x: %x", s.Name, s.Addr, must(s.Data())))
+			facts = append(facts, fmt.Sprintf("%s at %#x: %x", s.Name, s.Addr, fixture.Must(s.Data())))
 		}
 	}
 	static, _ := f.Symbols()
@@ -59,7 +52,7 @@ func essence(f *elf.File) (facts []string) {
 		}
 	}
 	for _, tag := range []elf.DynTag{elf.DT_SYMTAB, elf.DT_STRTAB, elf.DT_GNU_HASH, elf.DT_VERSYM, elf.DT_VERNEED, elf.DT_RELA, elf.DT_JMPREL} {
-		for _, addr := range must(f.DynValue(tag)) {
+		for _, addr := range fixture.Must(f.DynValue(tag)) {
 			i := slices.IndexFunc(f.Sections, func(s *elf.Section) bool { return s.Addr == addr })
 			facts = append(facts, fmt.Sprint(tag, " is ", f.Sections[max(i, 0)].Name))
 		}
@@ -71,7 +64,7 @@ func TestAddReplaceRemove(t *testing.T) {
 	for _, name := range []string{"hello-x86_64", "hello-aarch64", "hello-s390x", "frames-aarch64_be.so", "static", "debug-frame", "no-sections", "cramped.so"} {
 		t.Run(name, func(t *testing.T) {
 			in, o := fixture.Read(t, name), &elfwrite.Options{MoveHeaders: name == "cramped.so"}
-			out := must(add(in, 1000, o))
+			out := fixture.Must(add(in, 1000, o))
 			before, after := parse(in), parse(out)
 			table := after.Progs[slices.IndexFunc(after.Progs, func(p *elf.Prog) bool { return p.Type == ptSFrame })]
 			load := after.Progs[slices.IndexFunc(after.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_LOAD && table.Vaddr-p.Vaddr < p.Filesz })]
@@ -88,10 +81,10 @@ func TestAddReplaceRemove(t *testing.T) {
 			if diff := cmp.Diff(essence(before), essence(after)) + cmp.Diff(essence(before), essence(parse(removed))); diff != "" {
 				t.Error(diff)
 			}
-			if back := must(add(must(add(out, 70000, nil)), 1000, nil)); !bytes.Equal(back, out) {
+			if back := fixture.Must(add(fixture.Must(add(out, 70000, nil)), 1000, nil)); !bytes.Equal(back, out) {
 				t.Errorf("a larger table left traces: %d bytes, not %d", len(back), len(out))
 			}
-			if again := must(add(removed, 1000, nil)); len(again) > len(out) {
+			if again := fixture.Must(add(removed, 1000, nil)); len(again) > len(out) {
 				t.Errorf("removing and adding grew the file from %d to %d", len(out), len(again))
 			}
 		})
@@ -99,7 +92,7 @@ func TestAddReplaceRemove(t *testing.T) {
 }
 
 func TestLoaderGetsWholePages(t *testing.T) {
-	f := parse(must(add(fixture.Read(t, "plt/mold-x86_64.so"), 100, &elfwrite.Options{MoveHeaders: true})))
+	f := parse(fixture.Must(add(fixture.Read(t, "plt/mold-x86_64.so"), 100, &elfwrite.Options{MoveHeaders: true})))
 	loads := slices.DeleteFunc(f.Progs, func(p *elf.Prog) bool { return p.Type != elf.PT_LOAD })
 	data, last := loads[len(loads)-2], loads[len(loads)-1]
 	if data.Filesz != data.Memsz || last.Vaddr%4096 != 0 || last.Filesz%4096 != 0 {
@@ -129,14 +122,14 @@ func TestBytesBetweenSectionsSurvive(t *testing.T) {
 	at := order.Uint64(in[40:])
 	in = slices.Insert(in, int(at), []byte("stowaway")...)
 	order.PutUint64(in[40:], at+8)
-	if !bytes.Contains(must(add(in, 100, nil)), []byte("stowaway")) {
+	if !bytes.Contains(fixture.Must(add(in, 100, nil)), []byte("stowaway")) {
 		t.Error("they are gone")
 	}
 }
 
 func TestBytesBeforeOurSegmentAreNotOverwritten(t *testing.T) {
 	in := fixture.Read(t, "../released/1-v2-no-sections")
-	f := must(elffile.Open(bytes.NewReader(in), int64(len(in))))
+	f := fixture.Must(elffile.Open(bytes.NewReader(in), int64(len(in))))
 	ours := slices.IndexFunc(f.Progs, func(p elffile.Prog) bool { return p.Vaddr == f.Prog(ptSFrame).Vaddr })
 	f.Progs[ours-1].Filesz = 0 // its bytes now belong to nothing
 	copy(in[f.Header.Phoff:], elffile.EncodeProgs(f.Progs, f.Order))
@@ -146,8 +139,8 @@ func TestBytesBeforeOurSegmentAreNotOverwritten(t *testing.T) {
 }
 
 func TestExtendedSegmentNumbering(t *testing.T) {
-	out := must(add(synth.Library(arch.ForABI(4), []byte{7, 7}, make([]byte, 4), 70000), 100, nil))
-	f := must(elffile.Open(bytes.NewReader(out), int64(len(out))))
+	out := fixture.Must(add(synth.Library(arch.ForABI(4), []byte{7, 7}, make([]byte, 4), 70000), 100, nil))
+	f := fixture.Must(elffile.Open(bytes.NewReader(out), int64(len(out))))
 	if f.Header.Phnum != 0xffff || f.Sections[0].Info != 70002 || f.Prog(ptSFrame).Filesz != 100 {
 		t.Errorf("%+v, %+v", f.Header, f.Sections[0])
 	}
@@ -157,10 +150,10 @@ func TestObjectRoundTrip(t *testing.T) {
 	in := fixture.Read(t, "frames-aarch64.o")
 	var out splice.Buffer
 	text := slices.IndexFunc(parse(in).Sections, func(s *elf.Section) bool { return s.Name == ".text.leaf" })
-	must(elfwrite.AddToObject(&out, bytes.NewReader(in), int64(len(in)), make([]byte, 16), []elfwrite.Reloc{{Offset: 8, Size: 8, Section: text, Addend: 4}}, nil))
+	fixture.Must(elfwrite.AddToObject(&out, bytes.NewReader(in), int64(len(in)), make([]byte, 16), []elfwrite.Reloc{{Offset: 8, Size: 8, Section: text, Addend: 4}}, nil))
 	f := parse(out.Bytes)
-	rela := elffile.DecodeRela(must(f.Section(".rela.sframe").Data()), arch.ForABI(2).Order)
-	if target := must(f.Symbols())[rela.Symbol-1]; int(target.Section) != text || rela.Type != uint32(elf.R_AARCH64_PREL64) || rela.Off != 8 || rela.Addend != 4 {
+	rela := elffile.DecodeRela(fixture.Must(f.Section(".rela.sframe").Data()), arch.ForABI(2).Order)
+	if target := fixture.Must(f.Symbols())[rela.Symbol-1]; int(target.Section) != text || rela.Type != uint32(elf.R_AARCH64_PREL64) || rela.Off != 8 || rela.Addend != 4 {
 		t.Errorf("%+v against %+v", rela, target)
 	}
 	if diff := cmp.Diff(essence(parse(in)), essence(parse(remove(out.Bytes)))); diff != "" {

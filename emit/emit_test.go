@@ -13,29 +13,24 @@ import (
 	"github.com/sframegen/sframegen/sframe"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func onSP(offset uint32, sp uint16, cfa int32) sframe.Row {
 	return sframe.Row{Offset: offset, Frame: sframe.Frame{CFA: sframe.Rule{Base: sframe.Register, Reg: sp, Offset: cfa}}}
 }
 
-func parsed(b *emit.Builder) *sframe.Section { return must(sframe.Parse(must(b.Append(nil, 0)), 0)) }
+func parsed(b *emit.Builder) *sframe.Section {
+	return fixture.Must(sframe.Parse(fixture.Must(b.Append(nil, 0)), 0))
+}
 
 // Given GNU's own rows, the encoding must be GNU's, byte for byte.
 func TestEncodingIsGNUs(t *testing.T) {
 	for _, name := range []string{"v1-x86_64", "v1-aarch64", "v2-x86_64", "v2-aarch64", "v3-x86_64", "v3-aarch64", "v3-s390x"} {
-		want := must(must(elf.NewFile(bytes.NewReader(fixture.Read(t, "gnu/"+name+".o")))).Section(".sframe").Data())
-		gnu := must(sframe.Parse(want, 0))
-		b := must(emit.NewBuilder(gnu.ABI(), gnu.Version()))
+		want := fixture.Must(fixture.Must(elf.NewFile(bytes.NewReader(fixture.Read(t, "gnu/"+name+".o")))).Section(".sframe").Data())
+		gnu := fixture.Must(sframe.Parse(want, 0))
+		b := fixture.Must(emit.NewBuilder(gnu.ABI(), gnu.Version()))
 		for i := range gnu.NumFuncs() {
-			f := must(gnu.Func(i))
+			f := fixture.Must(gnu.Func(i))
 			f.Start = uint64(i) << 16
-			must(0, b.Add(f, must(gnu.Rows(nil, i))))
+			fixture.Must(0, b.Add(f, fixture.Must(gnu.Rows(nil, i))))
 		}
 		if got, _, err := b.AppendRelocatable(nil); err != nil || !bytes.Equal(got, want[:gnu.Size()]) {
 			t.Errorf("%s: %v\ngot  %x\nwant %x", name, err, got, want)
@@ -49,8 +44,8 @@ func TestWidthsAreNarrowest(t *testing.T) {
 		cfa    int32
 		bytes  int // of both rows
 	}{{255, 127, 6}, {255, -128, 6}, {255, 128, 7}, {256, -129, 9}, {65535, 32767, 9}, {65536, 32768, 15}} {
-		b := must(emit.NewBuilder(sframe.AArch64, sframe.V2))
-		must(0, b.Add(sframe.Func{Size: 1 << 20}, []sframe.Row{onSP(0, 31, 0), onSP(c.offset, 31, c.cfa)}))
+		b := fixture.Must(emit.NewBuilder(sframe.AArch64, sframe.V2))
+		fixture.Must(0, b.Add(sframe.Func{Size: 1 << 20}, []sframe.Row{onSP(0, 31, 0), onSP(c.offset, 31, c.cfa)}))
 		if _, row, _ := parsed(b).Lookup(uint64(c.offset)); b.Size() != 28+20+c.bytes || row.CFA.Offset != c.cfa {
 			t.Errorf("%+v: %d bytes, CFA %d", c, b.Size()-48, row.CFA.Offset)
 		}
@@ -63,8 +58,8 @@ func TestV3SplitsLongFunctions(t *testing.T) {
 		rows[i] = onSP(uint32(4*i), 31, int32(16*i))
 	}
 	for version, fdes := range map[sframe.Version]int{sframe.V2: 1, sframe.V3: 2} {
-		b := must(emit.NewBuilder(sframe.AArch64, version))
-		must(0, b.Add(sframe.Func{Size: 4 * 70000}, rows))
+		b := fixture.Must(emit.NewBuilder(sframe.AArch64, version))
+		fixture.Must(0, b.Add(sframe.Func{Size: 4 * 70000}, rows))
 		s := parsed(b)
 		for _, i := range []int{65534, 65535, 69999} {
 			if _, row, _ := s.Lookup(uint64(4*i + 3)); row.Frame != rows[i].Frame || s.NumFuncs() != fdes {
@@ -81,7 +76,7 @@ func TestAddRefuses(t *testing.T) {
 		"past its end":       {onSP(0, 31, 0), onSP(16, 31, 16)},
 		"cfa-register":       {onSP(0, 31, 0), onSP(4, 20, 16)},
 	} {
-		if err := must(emit.NewBuilder(sframe.AArch64, sframe.V2)).Add(sframe.Func{Size: 16}, rows); err == nil || !strings.Contains(err.Error(), want) {
+		if err := fixture.Must(emit.NewBuilder(sframe.AArch64, sframe.V2)).Add(sframe.Func{Size: 16}, rows); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
@@ -89,8 +84,8 @@ func TestAddRefuses(t *testing.T) {
 
 func TestOnlyV3ReachesFar(t *testing.T) {
 	for _, version := range []sframe.Version{sframe.V1, sframe.V2, sframe.V3} {
-		b := must(emit.NewBuilder(sframe.AArch64, version))
-		must(0, b.Add(sframe.Func{Size: 4}, []sframe.Row{onSP(0, 31, 0)}))
+		b := fixture.Must(emit.NewBuilder(sframe.AArch64, version))
+		fixture.Must(0, b.Add(sframe.Func{Size: 4}, []sframe.Row{onSP(0, 31, 0)}))
 		if _, err := b.Append(nil, 3<<30); (err == nil) != (version == sframe.V3) {
 			t.Errorf("%s: %v", version, err)
 		}
@@ -107,7 +102,7 @@ func TestJoiningIsOptimal(t *testing.T) {
 		endsAFunction bool
 	}
 	for seed := range uint64(200) {
-		r, b := rand.New(rand.NewPCG(seed, 1)), must(emit.NewBuilder(sframe.AArch64BE, sframe.V2))
+		r, b := rand.New(rand.NewPCG(seed, 1)), fixture.Must(emit.NewBuilder(sframe.AArch64BE, sframe.V2))
 		var points []point
 		for addr, stride := uint64(0), []int{8, 40, 9000}[seed%3]; len(points) < 150; {
 			f, rows := sframe.Func{Start: addr}, []sframe.Row{}
@@ -118,7 +113,7 @@ func TestJoiningIsOptimal(t *testing.T) {
 			}
 			points[len(points)-1].wholeFrom, points[len(points)-1].endsAFunction, f.Size = len(points)-len(rows), true, uint32(addr-f.Start)
 			b.Bridge()
-			must(0, b.Add(f, rows))
+			fixture.Must(0, b.Add(f, rows))
 		}
 		best := []int{28}
 		for to, last := range points {
@@ -143,9 +138,9 @@ func TestJoiningIsOptimal(t *testing.T) {
 
 func TestOnlyLittleEndianShares(t *testing.T) {
 	for abi, lists := range map[sframe.ABI]int{sframe.AArch64: 1, sframe.AArch64BE: 10} {
-		b := must(emit.NewBuilder(abi, sframe.V2))
+		b := fixture.Must(emit.NewBuilder(abi, sframe.V2))
 		for i := range uint64(10) {
-			must(0, b.Add(sframe.Func{Start: i << 8, Size: 16}, []sframe.Row{onSP(0, 31, 0), onSP(4, 31, 16)}))
+			fixture.Must(0, b.Add(sframe.Func{Start: i << 8, Size: 16}, []sframe.Row{onSP(0, 31, 0), onSP(4, 31, 16)}))
 		}
 		if b.Compact(nil); b.Size() != 28+10*20+lists*6 {
 			t.Errorf("%s: %d bytes", abi, b.Size())
@@ -158,11 +153,11 @@ func TestCompactNarrowsFlexibleFunctions(t *testing.T) {
 	for i := range uint32(30) {
 		rows = append(rows, onSP(4+4*i, 31, int32(i)))
 	}
-	b := must(emit.NewBuilder(sframe.AArch64, sframe.V3))
-	must(0, b.Add(sframe.Func{Size: 200}, rows))
+	b := fixture.Must(emit.NewBuilder(sframe.AArch64, sframe.V3))
+	fixture.Must(0, b.Add(sframe.Func{Size: 200}, rows))
 	b.Compact(nil)
-	if s := parsed(b); s.NumFuncs() != 2 || !must(s.Func(0)).Flexible || must(s.Func(1)).Flexible {
-		t.Errorf("%d FDEs, the first %+v", s.NumFuncs(), must(s.Func(0)))
+	if s := parsed(b); s.NumFuncs() != 2 || !fixture.Must(s.Func(0)).Flexible || fixture.Must(s.Func(1)).Flexible {
+		t.Errorf("%d FDEs, the first %+v", s.NumFuncs(), fixture.Must(s.Func(0)))
 	}
 }
 

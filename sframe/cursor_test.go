@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/sframegen/sframegen/emit"
+	"github.com/sframegen/sframegen/internal/fixture"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -119,17 +120,10 @@ func TestCursor(t *testing.T) {
 	}
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func tableOf(abi sframe.ABI, signal int, frames ...sframe.Frame) *sframe.Section {
-	b := must(emit.NewBuilder(abi, sframe.V3))
+	b := fixture.Must(emit.NewBuilder(abi, sframe.V3))
 	for i, frame := range frames {
-		must(0, b.Add(sframe.Func{Start: 0x100 * uint64(i+1), Size: 0x100, Signal: i+1 == signal}, []sframe.Row{{Frame: frame}}))
+		fixture.Must(0, b.Add(sframe.Func{Start: 0x100 * uint64(i+1), Size: 0x100, Signal: i+1 == signal}, []sframe.Row{{Frame: frame}}))
 	}
-	return must(sframe.Parse(must(b.Append(nil, 0x4000)), 0x4000))
+	return fixture.Must(sframe.Parse(fixture.Must(b.Append(nil, 0x4000)), 0x4000))
 }

@@ -20,30 +20,23 @@ import (
 	"github.com/sframegen/sframegen/sframe"
 )
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func open(file []byte) *program.Program {
-	return must(program.Open(bytes.NewReader(file), int64(len(file)), program.Options{}))
+	return fixture.Must(program.Open(bytes.NewReader(file), int64(len(file)), program.Options{}))
 }
 
 func converted(in []byte, o convert.Options) []byte {
 	var out splice.Buffer
-	must(convert.New(o).File(context.Background(), &out, bytes.NewReader(in), int64(len(in))))
+	fixture.Must(convert.New(o).File(context.Background(), &out, bytes.NewReader(in), int64(len(in))))
 	return out.Bytes
 }
 
 func verify(p *program.Program, t *program.Table) *check.Verdict {
-	return must(check.Verify(context.Background(), p, t, check.Options{Pool: parallel.NewPool(1), CrossCheck: true}))
+	return fixture.Must(check.Verify(context.Background(), p, t, check.Options{Pool: parallel.NewPool(1), CrossCheck: true}))
 }
 
 // meaning is what a tracer would read at each address that has CFI.
 func meaning(p *program.Program, t *program.Table) (claims []check.Claim) {
-	for _, f := range must(p.CFI()).Funcs {
+	for _, f := range fixture.Must(p.CFI()).Funcs {
 		for pc := f.Start; pc < f.End; pc++ {
 			var c check.Claim
 			if fn, row, ok := t.Lookup(pc); ok {
@@ -62,7 +55,7 @@ func TestEveryChangeOfMeaningIsCaught(t *testing.T) {
 		for _, o := range []convert.Options{{Version: sframe.V2}, {Version: sframe.V3}, {Version: sframe.V3, Compact: true}} {
 			file := converted(fixture.Read(t, name), o)
 			p := open(file)
-			want, section := meaning(p, must(p.Table())), p.ELF.TableSection()
+			want, section := meaning(p, fixture.Must(p.Table())), p.ELF.TableSection()
 			r := rand.New(rand.NewPCG(uint64(len(name)), uint64(o.Version)))
 			for range 600 {
 				at, flip := section.Off+r.Uint64N(section.Size), []byte{1 << r.IntN(8), byte(1 + r.IntN(255))}[r.IntN(2)]
@@ -97,10 +90,10 @@ func TestNeverWrongOrPoorerThanGNU(t *testing.T) {
 	for _, name := range fixture.All(t, "gnu") {
 		in := fixture.Read(t, name)
 		p := open(in)
-		gnu := must(p.Table())
-		ours := must(open(converted(in, convert.Options{Version: gnu.Parts[0].Version(), MoveHeaders: true})).Table())
+		gnu := fixture.Must(p.Table())
+		ours := fixture.Must(open(converted(in, convert.Options{Version: gnu.Parts[0].Version(), MoveHeaders: true})).Table())
 		var gnuWrong []string
-		for _, d := range must(check.Diff(p, gnu, ours)) {
+		for _, d := range fixture.Must(check.Diff(p, gnu, ours)) {
 			if d.B == nil || d.Supported != "b" && d.CFI != nil {
 				t.Errorf("%s at %#x: %s, the CFI supports %s", name, d.Start, d.Kind(), d.Supported)
 			} else if d.A != nil {
@@ -131,27 +124,27 @@ func TestPlacementFaults(t *testing.T) {
 			}
 		}
 		damage(file[64+56*(len(progs)-1):], file[64+56*load:])
-		if p := open(file); !strings.Contains(strings.Join(verify(p, must(p.Table())).Faults, "\n"), want) {
+		if p := open(file); !strings.Contains(strings.Join(verify(p, fixture.Must(p.Table())).Faults, "\n"), want) {
 			t.Errorf("no fault %q", want)
 		}
 	}
 }
 
 func TestReleasedFilesStayUsable(t *testing.T) {
-	paths := must(filepath.Glob(fixture.Path("released/[0-9]*")))
+	paths := fixture.Must(filepath.Glob(fixture.Path("released/[0-9]*")))
 	if len(paths) == 0 {
 		t.Fatal("no files")
 	}
 	for _, path := range paths {
-		in := must(os.ReadFile(path))
+		in := fixture.Must(os.ReadFile(path))
 		for _, file := range [][]byte{in, converted(in, convert.Options{Version: sframe.V2}), converted(in, convert.Options{Version: sframe.V3})} {
 			p := open(file)
-			if v := verify(p, must(p.Table())); v.Wrong+v.Missing != 0 || v.Faults != nil || len(file) > len(in)+200 {
+			if v := verify(p, fixture.Must(p.Table())); v.Wrong+v.Missing != 0 || v.Faults != nil || len(file) > len(in)+200 {
 				t.Errorf("%s: %+v, %v; %d bytes, was %d", path, v.Bytes, v.Faults, len(file), len(in))
 			}
 		}
 		var out splice.Buffer
-		if must(elfwrite.Remove(&out, bytes.NewReader(in), int64(len(in)))); open(out.Bytes).HasTable() {
+		if fixture.Must(elfwrite.Remove(&out, bytes.NewReader(in), int64(len(in)))); open(out.Bytes).HasTable() {
 			t.Errorf("%s: the table is still there", path)
 		}
 	}

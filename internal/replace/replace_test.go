@@ -8,25 +8,20 @@ import (
 	"syscall"
 	"testing"
 	"time"
-)
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
+	"github.com/sframegen/sframegen/internal/fixture"
+)
 
 // attempt replaces a file with two names, and returns the directory's content.
 func attempt(t *testing.T, meanwhile func(path string)) (map[string]string, fs.FileInfo, error) {
 	t.Helper()
 	dir := t.TempDir()
 	paths := []string{filepath.Join(dir, "a"), filepath.Join(dir, "b")}
-	must(0, errors.Join(os.WriteFile(paths[0], []byte("old"), 0o600), os.Link(paths[0], paths[1]),
+	fixture.Must(0, errors.Join(os.WriteFile(paths[0], []byte("old"), 0o600), os.Link(paths[0], paths[1]),
 		os.Chmod(paths[0], 0o511|fs.ModeSetuid), os.Chtimes(paths[0], time.Time{}, time.Unix(1e9, 0))))
-	old := must(os.Open(paths[0]))
+	old := fixture.Must(os.Open(paths[0]))
 	defer old.Close()
-	info, next := must(old.Stat()), New(paths[0], 0o600)
+	info, next := fixture.Must(old.Stat()), New(paths[0], 0o600)
 	meanwhile(paths[0])
 	_, err := next.WriteAt([]byte("new"), 0)
 	if err == nil {
@@ -34,13 +29,13 @@ func attempt(t *testing.T, meanwhile func(path string)) (map[string]string, fs.F
 	}
 	next.Discard()
 	content := map[string]string{}
-	for _, entry := range must(os.ReadDir(dir)) {
-		content[entry.Name()] = string(must(os.ReadFile(filepath.Join(dir, entry.Name()))))
+	for _, entry := range fixture.Must(os.ReadDir(dir)) {
+		content[entry.Name()] = string(fixture.Must(os.ReadFile(filepath.Join(dir, entry.Name()))))
 	}
-	if err == nil && !os.SameFile(must(os.Stat(paths[0])), must(os.Stat(paths[1]))) {
+	if err == nil && !os.SameFile(fixture.Must(os.Stat(paths[0])), fixture.Must(os.Stat(paths[1]))) {
 		t.Error("the hard link is broken")
 	}
-	return content, must(os.Stat(paths[0])), err
+	return content, fixture.Must(os.Stat(paths[0])), err
 }
 
 func TestFailureAtEveryStep(t *testing.T) {
@@ -76,7 +71,7 @@ func TestFailureAtEveryStep(t *testing.T) {
 
 func TestAnotherWriterWins(t *testing.T) {
 	content, _, err := attempt(t, func(path string) {
-		must(0, errors.Join(os.Chmod(path, 0o600), os.WriteFile(path, []byte("theirs"), 0)))
+		fixture.Must(0, errors.Join(os.Chmod(path, 0o600), os.WriteFile(path, []byte("theirs"), 0)))
 	})
 	if err == nil || content["a"] != "theirs" {
 		t.Errorf("%v, %v", err, content)
@@ -89,11 +84,11 @@ func TestAbortRemovesNamedFiles(t *testing.T) {
 	dir := t.TempDir()
 	f := New(filepath.Join(dir, "a"), 0o600)
 	defer f.Discard()
-	must(f.WriteAt([]byte("half"), 0))
-	before := len(must(os.ReadDir(dir)))
+	fixture.Must(f.WriteAt([]byte("half"), 0))
+	before := len(fixture.Must(os.ReadDir(dir)))
 	Abort()
 	names.Unlock()
-	if after := len(must(os.ReadDir(dir))); before != 1 || after != 0 {
+	if after := len(fixture.Must(os.ReadDir(dir))); before != 1 || after != 0 {
 		t.Errorf("%d files before, %d after", before, after)
 	}
 }

@@ -35,14 +35,14 @@ type layout struct {
 func (l layout) runs(file string, mapped bool) error {
 	args := []string{"env"}
 	if mapped && l.kind != "ldso" {
-		f := must(elf.Open(file))
+		f := fixture.Must(elf.Open(file))
 		defer f.Close()
 		i := slices.IndexFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == 0x6474e554 })
 		if i < 0 {
 			return fmt.Errorf("%s has no PT_GNU_SFRAME", file)
 		}
 		sum := fnv.New32a()
-		must(io.Copy(sum, f.Progs[i].Open()))
+		fixture.Must(io.Copy(sum, f.Progs[i].Open()))
 		args = append(args, fmt.Sprint("SFSUM=", sum.Sum32()), "SFCHECK="+map[string]string{"exe": "main", "lib": filepath.Base(file)}[l.kind])
 	}
 	_, err := try(append(args, strings.Fields(strings.NewReplacer("@", file, "%", filepath.Dir(file), "^", l.root).Replace(l.command))...)...)
@@ -61,14 +61,14 @@ func (l layout) wantRuns(when, file string, mapped bool) {
 
 func (l layout) copyOf(file string) string {
 	to := filepath.Join(l.TempDir(), filepath.Base(file))
-	writeProgram(to, must(os.ReadFile(file)))
+	writeProgram(to, fixture.Must(os.ReadFile(file)))
 	return to
 }
 
 func TestLayouts(t *testing.T) {
 	root := t.TempDir()
 	run(t, fixture.Path("layouts/build"), root)
-	for line := range strings.Lines(string(must(os.ReadFile(root + "/MANIFEST")))) {
+	for line := range strings.Lines(string(fixture.Must(os.ReadFile(root + "/MANIFEST")))) {
 		f := strings.Split(strings.TrimSpace(line), "\t")
 		t.Run(f[0], func(t *testing.T) {
 			t.Parallel()
@@ -84,7 +84,7 @@ func (l layout) test() {
 	if err := json.Unmarshal([]byte(out), &result); err != nil || result.Reason != refused[l.name] || result.Reason == "" && result.Outcome != "converted" {
 		l.Fatalf("%v: %.500s", err, out)
 	}
-	if result.Reason != "" && !bytes.Equal(must(os.ReadFile(file)), must(os.ReadFile(l.original))) {
+	if result.Reason != "" && !bytes.Equal(fixture.Must(os.ReadFile(file)), fixture.Must(os.ReadFile(l.original))) {
 		l.Fatal("a refused file was changed")
 	}
 	switch result.Reason {
@@ -100,12 +100,12 @@ func (l layout) test() {
 // roundTrip changes the format and back, and then removes the table.
 func (l layout) roundTrip(when, file string, mustNotGrow bool) {
 	l.wantRuns(when, file, true)
-	size := must(os.Stat(file)).Size()
+	size := fixture.Must(os.Stat(file)).Size()
 	for _, format := range []string{"v3", "v2"} {
 		run(l.T, sframegen, "convert", "--no-sync", "--format", format, file)
 		l.wantRuns(when+", then "+format, file, true)
 	}
-	if now := must(os.Stat(file)).Size(); now > size && mustNotGrow {
+	if now := fixture.Must(os.Stat(file)).Size(); now > size && mustNotGrow {
 		l.Errorf("%s: v3 and back grew it from %d to %d", when, size, now)
 	}
 	run(l.T, sframegen, "remove", "--no-sync", file)

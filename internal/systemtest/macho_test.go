@@ -59,7 +59,7 @@ ret
 .cfi_endproc
 `
 
-func hexValue(s string) uint64 { return must(strconv.ParseUint(s, 16, 64)) }
+func hexValue(s string) uint64 { return fixture.Must(strconv.ParseUint(s, 16, 64)) }
 
 type dwarfRow struct {
 	offset uint64
@@ -96,19 +96,19 @@ func dwarfRows(t *testing.T, object string) (functions [][]dwarfRow) {
 func TestCompactUnwindAgainstDWARF(t *testing.T) {
 	dir, frames := t.TempDir(), fixture.Path("src/frames.c")
 	assembly := filepath.Join(dir, "pushes.s")
-	must(0, os.WriteFile(assembly, []byte(dwarfOnly+permutations()), 0o644))
+	fixture.Must(0, os.WriteFile(assembly, []byte(dwarfOnly+permutations()), 0o644))
 	modes := map[string]int{}
 	for _, build := range [][]string{
 		{"x86_64", frames}, {"x86_64", frames, "-fomit-frame-pointer"}, {"x86_64", assembly},
 		{"arm64", frames}, {"arm64", frames, "-fasynchronous-unwind-tables"},
 	} {
 		machine, object, library := build[0], filepath.Join(dir, "o"), filepath.Join(dir, "dylib")
-		target, source := "--target="+machine+"-apple-macos11", string(must(os.ReadFile(build[1])))
+		target, source := "--target="+machine+"-apple-macos11", string(fixture.Must(os.ReadFile(build[1])))
 		if build[1] == frames {
 			source = run(t, append([]string{"clang-22", target, "-O2", "-S", "-o", "-"}, build[1:]...)...)
 		}
 		for path, text := range map[string]string{object: source, object + "-twin": strings.ReplaceAll(source, ".cfi_startproc", ".cfi_startproc\n.cfi_escape 0")} {
-			must(0, os.WriteFile(path+".s", []byte(text), 0o644))
+			fixture.Must(0, os.WriteFile(path+".s", []byte(text), 0o644))
 			run(t, "clang-22", target, "-c", path+".s", "-o", path)
 		}
 		run(t, "ld64.lld-22", "-arch", machine, "-platform_version", "macos", "11.0", "11.0", "-dylib", "-undefined", "dynamic_lookup", object, "-o", library)
@@ -138,7 +138,7 @@ func TestCompactUnwindAgainstDWARF(t *testing.T) {
 				FDE               struct{ Start string }
 				Row               struct{ CFA, FP, RA string }
 			}
-			must(0, json.Unmarshal([]byte(line), &a))
+			fixture.Must(0, json.Unmarshal([]byte(line), &a))
 			addr := hexValue(a.Address[2:])
 			if got := a.Row.CFA + " " + a.Row.FP + " " + a.Row.RA; got != want[i] || a.FDE.Start != fmt.Sprintf("%#x", addr-a.Offset) {
 				t.Errorf("%v: %s: got %s in an FDE at %s, want %s", build, queries[i], got, a.FDE.Start, want[i])

@@ -20,7 +20,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	dir := must(os.MkdirTemp("", "systemtest"))
+	dir := fixture.Must(os.MkdirTemp("", "systemtest"))
 	sframegen = filepath.Join(dir, "sframegen")
 	out, err := exec.Command("go", "build", "-o", sframegen, filepath.Join(fixture.Root(), "cmd/sframegen")).CombinedOutput()
 	if err != nil || tools == "" {
@@ -30,13 +30,6 @@ func TestMain(m *testing.M) {
 	code := m.Run()
 	_ = os.RemoveAll(dir)
 	os.Exit(code)
-}
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
 }
 
 // try returns a command's standard output, and its standard error within the error.
@@ -65,6 +58,6 @@ func run(t *testing.T, args ...string) string {
 func writeProgram(path string, content []byte) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
-	must(0, os.MkdirAll(filepath.Dir(path), 0o755))
-	must(0, os.WriteFile(path, content, 0o755))
+	fixture.Must(0, os.MkdirAll(filepath.Dir(path), 0o755))
+	fixture.Must(0, os.WriteFile(path, content, 0o755))
 }

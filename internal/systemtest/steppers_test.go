@@ -18,6 +18,7 @@ import (
 	"unsafe"
 
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/fixture"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -49,19 +50,19 @@ func startNative(t *testing.T, a *arch.Arch, args []string) stepper {
 	runtime.LockOSThread() // only the thread that started the process may trace it
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Ptrace: true}
-	must(0, cmd.Start())
+	fixture.Must(0, cmd.Start())
 	n := &native{arch: a, pid: cmd.Process.Pid}
 	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 	for n.wait() != syscall.SIGUSR2 {
-		must(0, syscall.PtraceCont(n.pid, 0))
+		fixture.Must(0, syscall.PtraceCont(n.pid, 0))
 	}
-	n.memory = must(os.Open(fmt.Sprintf("/proc/%d/mem", n.pid)))
+	n.memory = fixture.Must(os.Open(fmt.Sprintf("/proc/%d/mem", n.pid)))
 	return n
 }
 
 func (n *native) wait() syscall.Signal {
 	var status syscall.WaitStatus
-	if must(syscall.Wait4(n.pid, &status, 0, nil)); !status.Stopped() {
+	if fixture.Must(syscall.Wait4(n.pid, &status, 0, nil)); !status.Stopped() {
 		panic(fmt.Sprintf("the process ended with status %#x", status))
 	}
 	return status.StopSignal()
@@ -77,7 +78,7 @@ func (n *native) step(deliver bool) bool {
 
 func (n *native) registers() sframe.Registers {
 	var regs syscall.PtraceRegs
-	must(0, syscall.PtraceGetRegs(n.pid, &regs))
+	fixture.Must(0, syscall.PtraceGetRegs(n.pid, &regs))
 	return decodeRegisters(n.arch, unsafe.Slice((*byte)(unsafe.Pointer(&regs)), unsafe.Sizeof(regs)))
 }
 
@@ -100,11 +101,11 @@ type emulated struct {
 const gdbUSR1, gdbUSR2 = "1e", "1f"
 
 func startEmulated(t *testing.T, a *arch.Arch, root string, args []string) stepper {
-	dir := must(os.MkdirTemp("", "gdb")) // a socket's path must be short
+	dir := fixture.Must(os.MkdirTemp("", "gdb")) // a socket's path must be short
 	socket := filepath.Join(dir, "s")
 	cmd := exec.Command("qemu-"+a.Name, append([]string{"-L", root, "-g", socket}, args...)...)
 	cmd.Env = []string{}
-	must(0, cmd.Start())
+	fixture.Must(0, cmd.Start())
 	t.Cleanup(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), os.RemoveAll(dir) })
 	e := &emulated{arch: a, code: map[uint64][]byte{}}
 	for tries := 0; e.conn == nil; tries++ {
@@ -127,11 +128,11 @@ func (e *emulated) ask(packet string) string {
 	for _, b := range []byte(packet) {
 		sum += b
 	}
-	must(fmt.Fprintf(e.conn, "$%s#%02x", packet, sum))
-	must(e.reader.ReadString('$'))
-	reply := must(e.reader.ReadString('#'))
-	must(e.reader.Discard(2))
-	must(e.conn.Write([]byte("+")))
+	fixture.Must(fmt.Fprintf(e.conn, "$%s#%02x", packet, sum))
+	fixture.Must(e.reader.ReadString('$'))
+	reply := fixture.Must(e.reader.ReadString('#'))
+	fixture.Must(e.reader.Discard(2))
+	fixture.Must(e.conn.Write([]byte("+")))
 	return strings.TrimSuffix(reply, "#")
 }
 
@@ -145,7 +146,7 @@ func (e *emulated) step(deliver bool) bool {
 }
 
 func (e *emulated) registers() sframe.Registers {
-	regs := decodeRegisters(e.arch, must(hex.DecodeString(e.ask("g"))))
+	regs := decodeRegisters(e.arch, fixture.Must(hex.DecodeString(e.ask("g"))))
 	e.sp, _ = regs.Get(e.arch.SP)
 	return regs
 }
@@ -154,7 +155,7 @@ func (e *emulated) registers() sframe.Registers {
 func (e *emulated) addFloating(regs *sframe.Registers) {
 	const f0 = 35
 	for i, slot := range e.arch.ExtraNote.Slots {
-		regs.Set(uint16(e.arch.ExtraNote.FirstReg+i), e.arch.Order.U64(must(hex.DecodeString(e.ask(fmt.Sprintf("p%x", f0+slot/8-1))))))
+		regs.Set(uint16(e.arch.ExtraNote.FirstReg+i), e.arch.Order.U64(fixture.Must(hex.DecodeString(e.ask(fmt.Sprintf("p%x", f0+slot/8-1))))))
 	}
 }
 

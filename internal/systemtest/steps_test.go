@@ -55,12 +55,12 @@ type loaded struct {
 
 // convertAll writes one variant to path. Code keeps its addresses, so one run can try all.
 func convertAll(from, path string, running int) (m *loaded, tables []*program.Table) {
-	in, m := must(os.ReadFile(from)), &loaded{}
+	in, m := fixture.Must(os.ReadFile(from)), &loaded{}
 	for i, o := range variants {
 		var out splice.Buffer
-		m.reports = append(m.reports, must(convert.New(o).File(context.Background(), &out, bytes.NewReader(in), int64(len(in)))))
-		m.Program = must(program.Open(&out, int64(len(out.Bytes)), program.Options{}))
-		if tables = append(tables, must(m.Table())); i == running {
+		m.reports = append(m.reports, fixture.Must(convert.New(o).File(context.Background(), &out, bytes.NewReader(in), int64(len(in)))))
+		m.Program = fixture.Must(program.Open(&out, int64(len(out.Bytes)), program.Options{}))
+		if tables = append(tables, fixture.Must(m.Table())); i == running {
 			writeProgram(path, out.Bytes)
 		}
 	}
@@ -123,12 +123,12 @@ func stepThrough(t *testing.T, a *arch.Arch, link string, running int) {
 		w.stepper = startEmulated(t, a, dir, args)
 	}
 	var workload uint64
-	for line := range strings.Lines(string(must(os.ReadFile(report)))) {
+	for line := range strings.Lines(string(fixture.Must(os.ReadFile(report)))) {
 		addr, path, _ := strings.Cut(strings.TrimSpace(line), " ")
 		if m := modules[filepath.Base(path)]; m != nil {
 			m.bias, w.modules = hexValue(addr), append(w.modules, m)
 			for _, table := range tables[filepath.Base(path)] {
-				m.tables = append(m.tables, must(table.LoadedAt(m.bias))[0])
+				m.tables = append(m.tables, fixture.Must(table.LoadedAt(m.bias))[0])
 			}
 		} else if path == "workload" {
 			workload = hexValue(addr)
@@ -136,7 +136,7 @@ func stepThrough(t *testing.T, a *arch.Arch, link string, running int) {
 	}
 	w.follow(workload)
 	for i, counts := range w.counts {
-		t.Logf("%s compact=%v: %s", variants[i].Version, variants[i].Compact, must(json.Marshal(counts)))
+		t.Logf("%s compact=%v: %s", variants[i].Version, variants[i].Compact, fixture.Must(json.Marshal(counts)))
 		if counts["complete"] < 2000 || counts["in a PLT"] == 0 || counts["under a signal"] == 0 || a.SignsRA && counts["signed"] == 0 {
 			t.Errorf("the run did not reach all that it should")
 		}
