@@ -25,7 +25,7 @@ var (
 	assembly = flag.String("assembly", "", "a large x86-64 assembly file")
 	chart    = flag.String("chart", "", "where to write the chart")
 	large    = flag.String("large", "/usr/lib/x86_64-linux-gnu/libLLVM.so.22.1", "a large x86-64 library")
-	rounds   = flag.Int("rounds", 21, "runs of each command")
+	rounds   = flag.Int("rounds", 101, "runs of each command")
 )
 
 const convert = "./sframegen convert -q "
