@@ -14,9 +14,6 @@ import (
 // check reads the output as a stranger would. It is the last guard against a
 // layout that nobody foresaw.
 func (e *editor) check() error {
-	if e.dst == nil {
-		return nil
-	}
 	out, err := elffile.Open(e.dst, e.result.Size)
 	if err == nil {
 		err = errors.Join(e.checkSegments(out), e.checkSections(out))
@@ -76,7 +73,7 @@ func (e *editor) checkSections(out *elffile.File) error {
 		if got.Name != s.Name {
 			return fmt.Errorf("section %d is named %q, not %q", i, got.Name, s.Name)
 		}
-		if got.IsTable() && (s.content == nil || !got.Allocated()) {
+		if got.IsTableSection() && (s.content == nil || !got.Allocated()) {
 			return fmt.Errorf("section %d is left looking like a table", i)
 		}
 		oldOff, _, wasLoaded := e.in.Mapped(s.old.Addr)

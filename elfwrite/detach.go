@@ -2,6 +2,7 @@ package elfwrite
 
 import (
 	"debug/elf"
+	"fmt"
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/elffile"
@@ -10,6 +11,21 @@ import (
 
 func (l *linked) isOurs(s *section) bool {
 	return l.isOldTable(s) || (s.Name == oldProgsName || s.Name == paddingName) && s.Type == elf.SHT_PROGBITS && s.Allocated() && s.Index != 0
+}
+
+// checkOldTables bounds the work of detach. A linked file has one table.
+func (l *linked) checkOldTables() error {
+	const limit = 16
+	count := 0
+	for _, s := range l.sections {
+		if l.isOurs(s) {
+			count++
+		}
+	}
+	if count > limit {
+		return fmt.Errorf("%d sections of SFrame are over the limit of %d", count, limit)
+	}
+	return nil
 }
 
 // detach takes the old table out of the headers, and sets kept. A table at the
@@ -64,7 +80,8 @@ func (l *linked) isInTheWay(table *section) bool {
 // reusable reports whether last is a segment like those that we add, and how
 // many bytes at its start hold other things than our own sections.
 func (l *linked) reusable(last *elffile.Prog) (used uint64, ok bool) {
-	if last == l.loads()[0] || last.Flags != elf.PF_R || last.Filesz != last.Memsz {
+	isHeaderPage := last.Off == 0
+	if last == l.loads()[0] || isHeaderPage || last.Flags != elf.PF_R || last.Filesz != last.Memsz {
 		return 0, false
 	}
 	end, ours := last.Off+last.Filesz, last.Off+last.Filesz

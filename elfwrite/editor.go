@@ -14,10 +14,11 @@ import (
 // Sections that we add beside the table. Released files carry these names, and
 // later releases find their own work by them.
 const (
-	oldHeaderName = ".sframe.oldhdr" // covers the first ELF header after a page went in front
-	oldProgsName  = ".sframe.phdr"   // the program headers that this old header points to
-	paddingName   = ".sframe.pad"    // fills a dynamic loader's last page
-	staleName     = ".stale_unwind"  // a former table that lies amid loaded bytes
+	oldHeaderName = ".sframe.oldhdr"  // covers the first ELF header after a page went in front
+	oldProgsName  = ".sframe.phdr"    // the program headers that this old header points to
+	paddingName   = ".sframe.pad"     // fills a dynamic loader's last page
+	vacatedName   = ".sframe.vacated" // keeps strip from closing up the place that a section has left
+	staleName     = ".stale_unwind"   // a former table that lies amid loaded bytes
 )
 
 // editor holds the output while it is planned. The output is the first kept
@@ -57,6 +58,9 @@ func newEditor(dst Destination, src io.ReaderAt, size int64, o *Options) (*edito
 	in, err := elffile.Open(src, size)
 	if err != nil {
 		return nil, err
+	}
+	if dst == nil {
+		dst = &splice.Plan{}
 	}
 	e := &editor{in: in, dst: dst, out: splice.NewWriter(dst), options: o.withDefaults(), header: in.Header, progs: slices.Clone(in.Progs)}
 	all := make([]section, len(in.Sections))

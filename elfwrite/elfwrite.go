@@ -19,7 +19,7 @@ import (
 
 // Destination is an empty file to write to, such as an *os.File. Between two
 // files on Linux the kernel copies the bytes that do not change. With a nil
-// Destination everything is worked out and nothing written.
+// Destination everything is worked out and checked, and nothing written.
 type Destination interface {
 	io.WriterAt
 	io.ReaderAt
@@ -33,8 +33,9 @@ type Refusal = reason.Refusal
 type Options struct {
 	// SectionType is the type of the section; the default is SHT_GNU_SFRAME.
 	SectionType elf.SectionType
-	// MoveHeaders moves the program headers into the new segment where there is
-	// no other room. Such a file runs, but strip destroys it.
+	// MoveHeaders moves the program headers where there is no other room. A library
+	// gets a page in front, in which perf's DWARF unwinder may lose its frames. In a
+	// program they go into the new segment: it runs, but strip destroys it.
 	MoveHeaders bool
 }
 
@@ -65,7 +66,7 @@ func Remove(dst Destination, src io.ReaderAt, size int64) (*Result, error) {
 	switch {
 	case err != nil:
 		return nil, err
-	case !e.in.HasTable():
+	case !e.in.HasTableHeader():
 		return nil, reason.Refuse(reason.NoTable, "no SFrame table")
 	case e.in.IsObject():
 		return e.editObject(nil, nil)

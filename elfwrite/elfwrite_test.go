@@ -40,7 +40,7 @@ func parse(b []byte) *elf.File { return fixture.Must(elf.NewFile(bytes.NewReader
 // essence is what must never change: code and data at their addresses, and what symbols and tags mean.
 func essence(f *elf.File) (facts []string) {
 	for _, s := range f.Sections {
-		if s.Type == elf.SHT_PROGBITS && !slices.Contains([]string{".interp", ".sframe.oldhdr", ".sframe.phdr", ".sframe.pad"}, s.Name) {
+		if s.Type == elf.SHT_PROGBITS && s.Name != ".bss" && !slices.Contains([]string{".interp", ".sframe.oldhdr", ".sframe.phdr", ".sframe.pad", ".sframe.vacated"}, s.Name) {
 			facts = append(facts, fmt.Sprintf("%s at %#x: %x", s.Name, s.Addr, fixture.Must(s.Data())))
 		}
 	}
@@ -71,7 +71,7 @@ func TestAddReplaceRemove(t *testing.T) {
 			if got := out[load.Off+table.Vaddr-load.Vaddr:][:table.Memsz]; !bytes.Equal(got, bytes.Repeat([]byte{0xa5}, 1000)) || load.Flags != elf.PF_R {
 				t.Errorf("the table is not loaded read-only: %+v in %+v", table.ProgHeader, load.ProgHeader)
 			}
-			if inFront := after.ByteOrder.Uint64(out[32:]) == 64; inFront != (name != "no-sections" && !o.MoveHeaders) {
+			if inFront := after.ByteOrder.Uint64(out[32:]) == 64; inFront != (name != "no-sections") {
 				t.Errorf("program headers in front: %v", inFront)
 			}
 			removed := remove(out)
@@ -157,6 +157,94 @@ func TestObjectRoundTrip(t *testing.T) {
 		t.Errorf("%+v against %+v", rela, target)
 	}
 	if diff := cmp.Diff(essence(parse(in)), essence(parse(remove(out.Bytes)))); diff != "" {
+		t.Error(diff)
+	}
+}
+
+// faultyDisk loses one write.
+type faultyDisk struct {
+	splice.Buffer
+	lose byte
+}
+
+func (d *faultyDisk) WriteAt(b []byte, off int64) (int, error) {
+	if b[0] == d.lose && b[len(b)-1] == d.lose {
+		b = make([]byte, len(b))
+	}
+	return d.Buffer.WriteAt(b, off)
+}
+
+func TestOutputIsReadBack(t *testing.T) {
+	for _, name := range []string{"hello-x86_64", "no-sections"} {
+		in := fixture.Read(t, name)
+		table := func(uint64) ([]byte, error) { return bytes.Repeat([]byte{0xa5}, 100), nil }
+		_, err := elfwrite.Add(&faultyDisk{lose: 0xa5}, bytes.NewReader(in), int64(len(in)), table, nil)
+		if err == nil || !strings.Contains(err.Error(), "fails its check") {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+// A pointer in data pins the note that it points to.
+func TestNoteWithAPointerStays(t *testing.T) {
+	in := fixture.Read(t, "hello-x86_64")
+	f := parse(in)
+	note := f.Section(".note.gnu.build-id").Addr
+	if moved := parse(fixture.Must(add(in, 100, nil))).Section(".note.gnu.build-id").Addr; moved == note {
+		t.Fatal("the note stays even without a pointer")
+	}
+	const addendAt = 16
+	f.ByteOrder.PutUint64(in[f.Section(".rela.dyn").Offset+addendAt:], note+16)
+	out, err := add(in, 100, &elfwrite.Options{MoveHeaders: true})
+	if err != nil || parse(out).Section(".note.gnu.build-id").Addr != note {
+		t.Errorf("the note has moved, or: %v", err)
+	}
+}
+
+// __ehdr_start names the old ELF header, which must lead to the table too.
+func TestOldHeaderLeadsToTheTable(t *testing.T) {
+	for _, name := range []string{"static", "cramped.so"} {
+		in := fixture.Read(t, name)
+		base := fixture.Must(elffile.Open(bytes.NewReader(in), int64(len(in)))).Prog(elf.PT_LOAD).Vaddr
+		listsTable := func(file []byte) bool {
+			f := fixture.Must(elffile.Open(bytes.NewReader(file), int64(len(file))))
+			h := elffile.DecodeHeader(fixture.Must(f.ReadMapped(base, elffile.HeaderSize)), f.Order)
+			progs := elffile.DecodeProgs(fixture.Must(f.ReadMapped(base+h.Phoff, uint64(h.Phnum)*elffile.ProgSize)), f.Order)
+			table := f.Prog(ptSFrame)
+			return slices.ContainsFunc(progs, func(p elffile.Prog) bool { return p.Type == ptSFrame && (table == nil || p.Vaddr == table.Vaddr) })
+		}
+		out := fixture.Must(add(in, 100, &elfwrite.Options{MoveHeaders: true}))
+		if parse(out).Section(".sframe.oldhdr") == nil || !listsTable(out) || listsTable(remove(out)) {
+			t.Errorf("%s: with the table %v, after removing it %v", name, listsTable(out), listsTable(remove(out)))
+		}
+	}
+}
+
+// relocationTargets names the symbol of every relocation of code, and of every group.
+func relocationTargets(f *elf.File) (names []string) {
+	symbols := fixture.Must(f.Symbols())
+	for _, s := range f.Sections {
+		if s.Type == elf.SHT_GROUP {
+			names = append(names, "group "+symbols[s.Info-1].Name)
+		}
+		for b := fixture.Must(s.Data()); strings.HasPrefix(s.Name, ".rela.text") && len(b) != 0; b = b[elffile.RelaSize:] {
+			names = append(names, symbols[elf.R_SYM64(f.ByteOrder.Uint64(b[8:]))-1].Name)
+		}
+	}
+	return names
+}
+
+func TestGlobalSymbolsAreRenumbered(t *testing.T) {
+	in := fixture.Read(t, "frames-x86_64.o")
+	// No symbol names this section yet, so one is added in front of all global ones.
+	unnamed := slices.IndexFunc(parse(in).Sections, func(s *elf.Section) bool { return s.Name == ".data" })
+	var out splice.Buffer
+	fixture.Must(elfwrite.AddToObject(&out, bytes.NewReader(in), int64(len(in)), make([]byte, 4), []elfwrite.Reloc{{Size: 4, Section: unnamed}}, nil))
+	before, after := parse(in), parse(out.Bytes)
+	if len(fixture.Must(after.Symbols())) != len(fixture.Must(before.Symbols()))+1 || len(relocationTargets(before)) == 0 {
+		t.Fatal("no symbol was added, or no relocation names one")
+	}
+	if diff := cmp.Diff(relocationTargets(before), relocationTargets(after)); diff != "" {
 		t.Error(diff)
 	}
 }

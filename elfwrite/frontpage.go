@@ -28,10 +28,7 @@ type oldHeader struct {
 // addFrontPage extends the first segment of a fixed-address program downwards.
 // The new page gets the headers and copies of the notes; all else keeps its address.
 func (l *linked) addFrontPage() (bool, error) {
-	first, size := l.loads()[0], l.page
-	for _, p := range l.loads() {
-		size = max(size, p.Align)
-	}
+	first, size := l.loads()[0], l.frontSize()
 	if l.in.Type() != elf.ET_EXEC || !l.headersAreInFront() || l.oldHeader != nil || size > maxFrontSize || first.Vaddr < lowestMapping+size {
 		return false, nil
 	}
@@ -60,15 +57,17 @@ func (l *linked) addFrontPage() (bool, error) {
 		return false, nil
 	}
 	l.oldHeader = &oldHeader{addr: first.Vaddr, off: size, header: l.in.Header, progs: l.in.Progs}
-	l.shiftAll(size)
+	l.shiftOffsets(size)
+	first.Off = 0
+	first.Vaddr -= size
+	first.Paddr -= min(first.Paddr, size)
+	first.Filesz += size
+	first.Memsz += size
 	for i, b := range blocks {
 		b.moveTo(offsets[i], first.Vaddr)
 	}
 	// Without a section here, strip would drop the old header and patchelf reuse its place.
-	l.claim(elffile.Section{
-		Name: oldHeaderName, Type: elf.SHT_PROGBITS, Flags: elf.SHF_ALLOC, Align: 1,
-		Addr: first.Vaddr + end, Off: end, Size: size + oldEnd - end,
-	})
+	l.cover(oldHeaderName, first.Vaddr+end, end, size+oldEnd-end)
 	l.placeProgs(elffile.Prog{Off: elffile.HeaderSize, Vaddr: first.Vaddr + elffile.HeaderSize})
 	return true, nil
 }
@@ -81,23 +80,30 @@ func (l *linked) strayNote(s *section) (*block, error) {
 		return nil, nil
 	}
 	b := block{sections: []*section{s}, off: s.Off, size: s.Size, align: wire.Align}
-	if pinned, err := l.findPinned([]block{b}); err != nil || pinned[s] {
+	if pinned, err := l.findPinned(b.sections); err != nil || pinned[s] {
 		return nil, err
 	}
 	return &b, nil
 }
 
-// shiftAll inserts size bytes at the start of the file and of the first segment.
-func (l *linked) shiftAll(size uint64) {
+// frontSize returns the least that can go in front of the file and keep every segment aligned.
+func (l *linked) frontSize() uint64 {
+	size := l.page
+	for _, p := range l.loads() {
+		size = max(size, p.Align)
+	}
+	return size
+}
+
+// shiftOffsets inserts size bytes at the start of the file.
+func (l *linked) shiftOffsets(size uint64) {
 	l.shift = size
-	first := l.loads()[0]
 	for i := range l.progs {
-		if p := &l.progs[i]; p != first && (p.Off != 0 || p.Filesz != 0) {
+		if p := &l.progs[i]; p.Off != 0 || p.Filesz != 0 {
 			p.Off += size
 		}
 	}
-	first.Vaddr, first.Filesz, first.Memsz = first.Vaddr-size, first.Filesz+size, first.Memsz+size
-	first.Paddr -= min(first.Paddr, size)
+	l.segment.Off += size
 	for _, s := range l.sections[1:] {
 		s.Off += size
 	}

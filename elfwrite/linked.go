@@ -7,14 +7,11 @@ import (
 
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/splice"
 )
 
 const (
 	minPage = 4 << 10
 	maxPage = 64 << 10
-	// A loader's .bss is written out. No real one comes near this.
-	maxLoaderBSS = 16 << 20
 )
 
 // linked edits a program or library.
@@ -22,14 +19,18 @@ type linked struct {
 	*editor
 	page    uint64 // from the file, never from the host
 	dynamic map[elf.DynTag]elffile.Dyn
-	copying *splice.Follower // of the kept bytes, if they cannot shift
 
 	// segment is the PT_LOAD at the end. It has a size already if an earlier
 	// run moved sections there; then it is also in progs.
-	segment   elffile.Prog
-	evicted   []*section // on their way into it
-	moveProgs bool       // and so are the program headers
-	oldHeader *oldHeader
+	segment      elffile.Prog
+	segmentIsNew bool
+	evicted      []*section     // on their way into it
+	joined       []*section     // notes on their way into it, to share a PT_NOTE
+	moveProgs    bool           // the program headers go there too
+	addedProgs   []elffile.Prog // the headers of what is in it
+
+	oldHeader         *oldHeader
+	lastTableMayLeave bool
 }
 
 func (e *editor) editLinked(content func(addr uint64) ([]byte, error)) (*Result, error) {
@@ -42,34 +43,25 @@ func (e *editor) editLinked(content func(addr uint64) ([]byte, error)) (*Result,
 	if err != nil {
 		return nil, err
 	}
-	if err := l.copyKept(content != nil); err != nil {
-		return nil, err
+	if content != nil {
+		if err := l.refuseDumpedImage(); err != nil {
+			return nil, err
+		}
+		if err := l.makeRoom(); err != nil {
+			return nil, err
+		}
+		if err := l.startSegment(); err != nil {
+			return nil, err
+		}
 	}
+	l.warnOfMovedProgs()
+	l.out.Copy(l.shift, l.in.R, 0, l.kept)
 	end, err := l.fillSegment(content)
 	if err != nil {
 		return nil, err
 	}
 	l.fitProgs()
 	return l.finish(end, tail)
-}
-
-// copyKept writes the bulk of the file. Making room may read all the code, so in
-// a file in which nothing can shift, the copy follows that reading.
-func (l *linked) copyKept(needsRoom bool) error {
-	if l.in.Type() == elf.ET_DYN {
-		l.copying = l.out.Follow(l.in.R, l.kept)
-	}
-	if needsRoom {
-		if err := l.makeRoom(); err != nil {
-			return err
-		}
-	}
-	if l.copying != nil {
-		l.copying.Finish()
-	} else {
-		l.out.Copy(l.shift, l.in.R, 0, l.kept)
-	}
-	return nil
 }
 
 func (l *linked) loads() []*elffile.Prog {
@@ -80,6 +72,11 @@ func (l *linked) loads() []*elffile.Prog {
 		}
 	}
 	return loads
+}
+
+func (l *linked) lastLoad() *elffile.Prog {
+	loads := l.loads()
+	return loads[len(loads)-1]
 }
 
 func (l *linked) inspect() (err error) {
@@ -100,6 +97,9 @@ func (l *linked) inspect() (err error) {
 		}
 		l.page = max(l.page, min(p.Align, maxPage))
 	}
+	if err := l.checkOldTables(); err != nil {
+		return err
+	}
 	if l.dynamic, err = l.in.Dynamic(); err != nil {
 		return err
 	}
@@ -107,16 +107,14 @@ func (l *linked) inspect() (err error) {
 	return err
 }
 
-func (l *linked) isProgram() bool {
-	// Some linkers give libraries an entry point, but with needs and no interpreter they cannot run.
-	return l.in.Type() == elf.ET_EXEC || l.isLoader() || l.in.Prog(elf.PT_INTERP) != nil || l.isPIE()
-}
+// isProgram reports whether the kernel may load the file. Some linkers give
+// libraries an entry point, but with needs and no interpreter they cannot run.
+func (l *linked) isProgram() bool { return l.isDeclaredProgram() || l.canBeLoader() }
 
-func (l *linked) isPIE() bool { return elf.DynFlag1(l.dynamic[elf.DT_FLAGS_1].Value)&elf.DF_1_PIE != 0 }
-
-func (l *linked) isLoader() bool {
-	_, needs := l.dynamic[elf.DT_NEEDED]
-	return l.in.Type() == elf.ET_DYN && l.in.Header.Entry != 0 && l.in.Prog(elf.PT_INTERP) == nil && !needs && !l.isPIE()
+// isDeclaredProgram reports whether the linker was asked for a program.
+func (l *linked) isDeclaredProgram() bool {
+	isPIE := elf.DynFlag1(l.dynamic[elf.DT_FLAGS_1].Value)&elf.DF_1_PIE != 0
+	return l.in.Type() == elf.ET_EXEC || l.in.Prog(elf.PT_INTERP) != nil || isPIE
 }
 
 func (l *linked) progsEnd() uint64 {
@@ -137,7 +135,7 @@ func (l *linked) placeProgs(place elffile.Prog) {
 // removal frees stay as PT_NULL where they could not be found again.
 func (l *linked) fitProgs() {
 	if spare := len(l.in.Progs) - len(l.progs); spare > 0 && l.header.Phoff == l.in.Header.Phoff {
-		if l.header.Phoff == elffile.HeaderSize && l.hasSections() {
+		if l.headersAreInFront() && l.hasSections() {
 			size := uint64(spare) * elffile.ProgSize
 			l.patches = append(l.patches, patch{l.progsEnd() - size, make([]byte, size)})
 		} else {

@@ -21,7 +21,8 @@ var tableTags = map[elf.SectionType][]tableTag{
 	elf.SHT_GNU_VERNEED: {{addr: elf.DT_VERNEED}},
 	elf.SHT_GNU_VERDEF:  {{addr: elf.DT_VERDEF}},
 	elf.SHT_RELA:        {{elf.DT_RELA, elf.DT_RELASZ}, {elf.DT_JMPREL, elf.DT_PLTRELSZ}},
-	shtRELR:             {{dtRELR, dtRELRSZ}},
+	elf.SHT_REL:         {{elf.DT_REL, elf.DT_RELSZ}, {elf.DT_JMPREL, elf.DT_PLTRELSZ}},
+	elffile.SectionRELR: {{elffile.TagRELR, elffile.TagRELRSize}},
 }
 
 // How much we dislike moving a block to the new segment.
@@ -37,15 +38,23 @@ type block struct {
 	sections         []*section
 	off, size, align uint64
 	reluctance       int
+	endsSegment      bool
+}
+
+func sectionsIn(blocks []block) (sections []*section) {
+	for _, b := range blocks {
+		sections = append(sections, b.sections...)
+	}
+	return sections
 }
 
 func (b *block) end() uint64 { return b.off + b.size }
 
-// relaIncludesPLT reports whether DT_RELASZ also spans the PLT's relocations.
+// relaIncludesPLT reports whether DT_RELASZ or DT_RELSZ also spans the PLT's relocations.
 func (l *linked) relaIncludesPLT() bool {
 	plt, hasPLT := l.dynamic[elf.DT_JMPREL]
-	rela := l.dynamic[elf.DT_RELA].Value
-	return hasPLT && plt.Value >= rela && plt.Value < rela+l.dynamic[elf.DT_RELASZ].Value
+	spans := func(addr, size elf.DynTag) bool { return plt.Value-l.dynamic[addr].Value < l.dynamic[size].Value }
+	return hasPLT && (spans(elf.DT_RELA, elf.DT_RELASZ) || spans(elf.DT_REL, elf.DT_RELSZ))
 }
 
 // reluctance returns how a section may move by its kind, and false if not at all.
@@ -56,9 +65,9 @@ func (l *linked) reluctance(s *section) (int, bool) {
 	case s.Name == interpName:
 		return evictHeader, interp != nil && interp.Off == s.Off
 	case s.Type == elf.SHT_NOTE && property != nil && property.Off == s.Off:
-		return evictHeader, l.notesAre(s.Off, s.Size, s.Align, isPlainData)
+		return evictHeader, l.plainNotes(s) != nil
 	case s.Type == elf.SHT_NOTE:
-		return evictNever, l.notesAre(s.Off, s.Size, s.Align, isPlainData)
+		return evictNever, l.plainNotes(s) != nil
 	}
 	for _, tag := range tableTags[s.Type] {
 		if addr, ok := l.dynamic[tag.addr]; !ok || addr.Value != s.Addr {
@@ -66,7 +75,7 @@ func (l *linked) reluctance(s *section) (int, bool) {
 		}
 		size := l.dynamic[tag.size].Value
 		switch {
-		case s.Type == elf.SHT_RELA && l.relaIncludesPLT():
+		case (s.Type == elf.SHT_RELA || s.Type == elf.SHT_REL) && l.relaIncludesPLT():
 			// Without a gap between them, the two can only slide together.
 			return evictNever, size == s.Size || size == s.Size+l.dynamic[elf.DT_PLTRELSZ].Value
 		case tag.size != elf.DT_NULL && size != s.Size:
@@ -88,8 +97,9 @@ func (l *linked) run(pinned map[*section]bool) (blocks []block, limit uint64) {
 	limit = first.Filesz
 	var inside []*section
 	for _, s := range l.sections {
-		if s.Type != elf.SHT_NULL && s.Type != elf.SHT_NOBITS && !s.detached && s.Off < limit && s.Off+s.Size >= l.progsEnd() &&
-			(s.Size != 0 || s.Allocated()) {
+		takesRoom := s.Type != elf.SHT_NULL && s.Type != elf.SHT_NOBITS && (s.Size != 0 || s.Allocated())
+		leaves := s.detached || slices.Contains(l.joined, s)
+		if takesRoom && !leaves && s.Off < limit && s.Off+s.Size >= l.progsEnd() {
 			inside = append(inside, s)
 		}
 	}
@@ -101,17 +111,24 @@ func (l *linked) run(pinned map[*section]bool) (blocks []block, limit uint64) {
 			limit = s.Off
 			break
 		}
-		if i == len(inside)-1 {
-			reluctance = evictNever // debug files are aligned by where the first segment ends
+		endsSegment := i == len(inside)-1
+		if endsSegment && !l.lastTableMayLeave {
+			reluctance = evictNever
 		}
-		blocks, end = append(blocks, block{[]*section{s}, s.Off, s.Size, max(s.Align, wire.Align), reluctance}), s.Off+s.Size
+		blocks = append(blocks, block{[]*section{s}, s.Off, s.Size, max(s.Align, wire.Align), reluctance, endsSegment})
+		end = s.Off + s.Size
 	}
 	for _, p := range l.progs {
-		if p.Filesz != 0 && p.Type != elf.PT_PHDR && p.Type != elf.PT_NULL && p != *first && p.Off < limit && p.Off+p.Filesz > l.progsEnd() {
+		if p.Filesz != 0 && p.Type != elf.PT_PHDR && p.Type != elf.PT_NULL && p != *first && !l.followsJoinedNote(p) && p.Off < limit && p.Off+p.Filesz > l.progsEnd() {
 			blocks, limit = tie(blocks, limit, p)
 		}
 	}
 	return slices.DeleteFunc(blocks, func(b block) bool { return b.end() > limit }), limit
+}
+
+// followsJoinedNote reports whether p is the PT_GNU_PROPERTY of a note that leaves anyway.
+func (l *linked) followsJoinedNote(p elffile.Prog) bool {
+	return p.Type == elf.PT_GNU_PROPERTY && slices.ContainsFunc(l.joined, func(s *section) bool { return s.Off == p.Off })
 }
 
 // tie makes one block of those that p covers. If p covers anything else, it becomes the limit.
@@ -128,6 +145,7 @@ func tie(blocks []block, limit uint64, p elffile.Prog) ([]block, uint64) {
 	for _, next := range blocks[from+1 : to+1] {
 		b.sections, b.size = append(b.sections, next.sections...), next.end()-b.off
 		b.align, b.reluctance = max(b.align, next.align), evictNever
+		b.endsSegment = next.endsSegment
 	}
 	return slices.Delete(blocks, from+1, to+1), limit
 }

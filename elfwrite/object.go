@@ -39,7 +39,7 @@ func (e *editor) editObject(content []byte, relocs []Reloc) (*Result, error) {
 }
 
 func (e *editor) isOldTable(s *section) bool {
-	return s.IsTable() && s.Index != 0 && s.Index != e.in.NamesIndex && s.Type != elf.SHT_SYMTAB && s.Type != elf.SHT_DYNSYM
+	return s.IsTableSection() && s.Index != 0 && s.Index != e.in.NamesIndex && s.Type != elf.SHT_SYMTAB && s.Type != elf.SHT_DYNSYM
 }
 
 func (e *editor) addObjectTable(content []byte, relocs []Reloc) error {

@@ -3,7 +3,6 @@ package elfwrite
 import (
 	"debug/elf"
 	"maps"
-	"math/bits"
 	"slices"
 	"strings"
 
@@ -14,31 +13,45 @@ import (
 	"github.com/sframegen/sframegen/internal/splice"
 )
 
+// Headers and dynamic tags can be updated when a section moves; code and data
+// cannot. Programs do read their own notes, through a linker symbol that strip
+// has long removed. So before a note or .interp moves, the whole file is searched
+// for anything that could be its address. A false alarm costs room; a miss would
+// break the file.
+
 // pinFinder looks for anything but a header that refers to a movable section.
-// A false alarm costs room; a miss would break the file.
 type pinFinder struct {
 	*linked
-	pinned    map[*section]bool
-	watched   []*section // notes and .interp, which programs have reason to read
-	lo, hi    uint64     // their addresses, hi included
-	gots      []uint64   // what _GLOBAL_OFFSET_TABLE_ may be
-	window    splice.Window
-	decodings int
+	pinned  map[*section]bool
+	watched []*section // notes and .interp, which programs have reason to read
+	lo, hi  uint64     // their addresses, hi included
+	gots    []uint64   // what _GLOBAL_OFFSET_TABLE_ may be
+
+	dynamicSymbols *symbolTable
+	window, words  splice.Window // for the section being scanned, and for what it points at
+	decodings      int
+	err            error
 }
 
-// findPinned returns the sections among blocks that must not move.
-func (l *linked) findPinned(blocks []block) (map[*section]bool, error) {
-	f := pinFinder{linked: l, pinned: map[*section]bool{}, window: splice.Window{R: l.in.R}}
+// findPinned returns those of the sections that must not move. They lie in one
+// segment, in ascending order.
+func (l *linked) findPinned(sections []*section) (map[*section]bool, error) {
+	f := pinFinder{linked: l, pinned: map[*section]bool{}, window: splice.Window{R: l.in.R}, words: splice.Window{R: l.in.R}}
 	movable := map[uint32]*section{}
-	for _, b := range blocks {
-		for _, s := range b.sections {
-			if movable[uint32(s.Index)] = s; s.Type == elf.SHT_NOTE || s.Name == interpName {
-				f.watched = append(f.watched, s)
-			}
+	for _, s := range sections {
+		movable[uint32(s.Index)] = s
+		if s.Type == elf.SHT_NOTE || s.Name == interpName {
+			f.watched = append(f.watched, s)
 		}
 	}
 	if err := f.scanSymbols(movable); err != nil || len(f.watched) == 0 {
 		return f.pinned, err
+	}
+	if f.hasUnreadableRelocations() {
+		for _, s := range f.watched {
+			f.pinned[s] = true
+		}
+		return f.pinned, nil
 	}
 	last := f.watched[len(f.watched)-1]
 	f.lo, f.hi = f.watched[0].Addr, last.Addr+last.Size
@@ -47,20 +60,22 @@ func (l *linked) findPinned(blocks []block) (map[*section]bool, error) {
 			f.gots = append(f.gots, got.Addr)
 		}
 	}
-	budget := 2 * uint64(l.in.Size) // sections of a damaged file may overlap
 	for _, s := range l.sections {
-		if s.Allocated() && !l.isOurs(s) && s.Name != oldHeaderName && s.FileSize() <= budget {
-			budget -= s.FileSize()
-			if err := f.scanSection(s); err != nil {
-				return nil, err
-			}
+		if !s.Allocated() || l.isOurs(s) || s.Name == oldHeaderName || s.Name == vacatedName {
+			continue
+		}
+		if err := f.scanSection(s); err != nil {
+			return nil, err
 		}
 	}
-	return f.pinned, nil
+	return f.pinned, f.err
 }
 
 // refer pins the section that holds addr, or else the one that ends there.
 func (f *pinFinder) refer(addr uint64) {
+	if addr < f.lo || addr > f.hi {
+		return
+	}
 	for i, s := range f.watched {
 		endsThere := addr == s.Addr+s.Size && (i+1 == len(f.watched) || f.watched[i+1].Addr != addr)
 		if addr >= s.Addr && addr < s.Addr+s.Size || endsThere {
@@ -73,6 +88,9 @@ func (f *pinFinder) scanSymbols(movable map[uint32]*section) error {
 	tables, err := f.symbolTables()
 	last := slices.Max(slices.Collect(maps.Keys(movable)))
 	for _, t := range tables {
+		if t.section.Type == elf.SHT_DYNSYM {
+			f.dynamicSymbols = t
+		}
 		for _, symbol := range t.InSections(1, last) {
 			if symbol.Type() == elf.STT_SECTION {
 				continue
@@ -105,14 +123,13 @@ func (f *pinFinder) isHarmless(t *symbolTable, symbol elffile.Symbol) bool {
 }
 
 func (f *pinFinder) scanSection(s *section) error {
-	// 24 divides the step, so that no relocation is cut.
-	const step = (splice.WindowSize - arch.ReferenceReach) / 24 * 24
+	const step = splice.WindowSize - arch.ReferenceReach
 	absolute := f.in.Type() == elf.ET_EXEC && s.Type == elf.SHT_PROGBITS
 	fromGOT := s.IsCode() && f.in.Arch.GOTOffsetsInCode || s.Type == elf.SHT_PROGBITS && f.in.Arch.GOTOffsetsInData
 	switch {
-	case s.Type == elf.SHT_RELA:
-		return f.window.Scan(s.Off, s.Size, step, 0, func(piece []byte, _ uint64) { f.scanRela(piece) })
-	case s.Type == shtRELR:
+	case s.Type == elf.SHT_RELA || s.Type == elf.SHT_REL:
+		return f.scanRelocations(s)
+	case s.Type == elffile.SectionRELR:
 		return f.scanRelr(s)
 	case !absolute && !fromGOT && !s.IsCode():
 		return nil
@@ -130,7 +147,6 @@ func (f *pinFinder) scanSection(s *section) error {
 		if absolute && s.IsCode() {
 			f.scanImmediates(piece)
 		}
-		f.copying.Reached(s.Off + at + uint64(len(piece)))
 	})
 }
 
@@ -180,41 +196,4 @@ func (f *pinFinder) scanGOTOffsets(b []byte) {
 			}
 		}
 	}
-}
-
-func (f *pinFinder) scanRela(b []byte) {
-	o, span := f.in.Order, f.hi-f.lo
-	for ; len(b) >= elffile.RelaSize; b = b[elffile.RelaSize:] {
-		if o.U64(b)-f.lo < span {
-			f.refer(o.U64(b))
-		}
-		if o.U64(b[16:])-f.lo <= span {
-			if r := elffile.DecodeRela(b, o); r.Type == f.in.Arch.Relocs.Relative {
-				f.refer(uint64(r.Addend))
-			}
-		}
-	}
-}
-
-// scanRelr reads the words that packed relative relocations apply to.
-func (f *pinFinder) scanRelr(s *section) error {
-	entries, err := f.in.Data(&s.old)
-	next := uint64(0)
-	for ; len(entries) >= 8 && err == nil; entries = entries[8:] {
-		// An even entry is an address; an odd one is a bitmap of the 63 words that follow.
-		entry := f.in.Order.U64(entries)
-		base, bitmap := next, entry>>1
-		if next += 63 * 8; entry&1 == 0 {
-			base, bitmap, next = entry, 1, entry+8
-		}
-		for ; bitmap != 0 && err == nil; bitmap &= bitmap - 1 {
-			if off, size, ok := f.in.Mapped(base + 8*uint64(bits.TrailingZeros64(bitmap))); ok && size >= 8 {
-				var word []byte
-				if word, err = f.window.At(off, 8, off+min(size, minPage)); err == nil {
-					f.refer(f.in.Order.U64(word))
-				}
-			}
-		}
-	}
-	return err
 }

@@ -10,12 +10,21 @@ import (
 	"github.com/sframegen/sframegen/internal/wire"
 )
 
+// A table needs two more program headers, a PT_LOAD and a PT_GNU_SFRAME, and
+// linkers leave no room for them. The program headers cannot simply go
+// elsewhere, because strip destroys a file in which they do not follow the ELF
+// header. This file tries the ways to make room, the least invasive first.
+
 // wanted returns how many program headers the output has.
 func (l *linked) wanted() int {
-	if l.segment.Type == elf.PT_LOAD {
-		return len(l.progs) + 1
+	n := len(l.progs) + 1
+	if l.segment.Type != elf.PT_LOAD {
+		n++
 	}
-	return len(l.progs) + 2
+	if len(l.joined) != 0 {
+		n++
+	}
+	return n
 }
 
 // drop removes the first program header that matches.
@@ -29,12 +38,12 @@ func (l *linked) drop(match func(elffile.Prog) bool) bool {
 
 func (l *linked) hasRoom() bool { return l.wanted() <= len(l.in.Progs) }
 
-// makeRoom finds slots for the new program headers by the least invasive way
-// that works. The table must stay behind the ELF header: strip destroys any
-// file that has it elsewhere.
+func isSpare(p elffile.Prog) bool { return p.Type == elf.PT_NULL }
+
+// makeRoom finds slots for the new program headers.
 func (l *linked) makeRoom() error {
-	for dropped := true; dropped && !l.hasRoom(); {
-		dropped = l.drop(func(p elffile.Prog) bool { return p.Type == elf.PT_NULL })
+	for !l.hasRoom() && slices.ContainsFunc(l.progs, isSpare) {
+		l.drop(isSpare)
 	}
 	if l.hasRoom() {
 		return nil
@@ -42,25 +51,17 @@ func (l *linked) makeRoom() error {
 	if err := l.checkProgCount(); err != nil {
 		return err
 	}
-	ways := []func() (bool, error){l.growInPlace, l.addFrontPage, l.dropRedundantHeaders}
+	ways := []func() (bool, error){l.growInPlace, l.addFrontPage, l.makeConcessions}
 	if !l.hasSections() {
 		ways = []func() (bool, error){l.useFirstPadding}
 	}
 	for _, way := range ways {
-		if done, err := way(); done || err != nil {
+		done, err := way()
+		if done || err != nil {
 			return err
 		}
 	}
-	if first := l.loads()[0]; (first.Vaddr-first.Off)%l.page != 0 || first.Vaddr < first.Off || l.segment.Type == elf.PT_LOAD {
-		return reason.Refuse(reason.NoRoom, "no room for two more program headers, and they cannot be moved")
-	}
-	if !l.options.MoveHeaders {
-		return reason.Refuse(reason.NoRoom, "no room for two more program headers; relink with spare ones, "+
-			"or use --move-headers and do not strip the file afterwards")
-	}
-	l.moveProgs = true
-	l.warn("the program headers were moved to the end: do not strip this file")
-	return nil
+	return l.moveHeaders()
 }
 
 // checkProgCount keeps the table within what kernels load: one page in older
@@ -77,71 +78,80 @@ func (l *linked) checkProgCount() error {
 	return nil
 }
 
-// dropRedundantHeaders gives up headers, the least useful first, until the rest fits.
-func (l *linked) dropRedundantHeaders() (bool, error) {
-	all := slices.Clone(l.progs)
-	property := l.in.Prog(elf.PT_GNU_PROPERTY)
-	for _, spare := range []struct {
-		match   func(elffile.Prog) bool
-		warning string
-	}{
-		{match: func(p elffile.Prog) bool { return p.Type == elf.PT_PHDR && !l.isProgram() }},
-		{match: func(p elffile.Prog) bool {
-			return p.Type == elf.PT_NOTE && property != nil && p.Off == property.Off && p.Filesz == property.Filesz
-		}},
-		{l.holdsOnlyLabels, "a PT_NOTE with only ABI-tag or package notes was dropped for room; the notes stay as sections"},
+// makeConcessions gives up one thing after another, none of which a reader
+// needs, until the headers fit. If they never do, it takes all of them back.
+func (l *linked) makeConcessions() (bool, error) {
+	before := slices.Clone(l.progs)
+	for _, concede := range []func() (bool, error){
+		l.dropLibraryProgsHeader, l.allowLastTableToLeave, l.dropPropertyHeader, l.joinNotes, l.dropPropertyNoteHeader,
 	} {
-		if !l.drop(spare.match) {
-			continue
+		conceded, err := concede()
+		if err != nil {
+			return false, err
 		}
-		if spare.warning != "" {
-			l.warn(spare.warning)
+		if !conceded {
+			continue
 		}
 		if l.hasRoom() {
 			return true, nil
 		}
-		if done, err := l.growInPlace(); done || err != nil {
+		done, err := l.growInPlace()
+		if done || err != nil {
 			return done, err
 		}
 	}
-	l.progs, l.result.Warnings = all, nil
+	l.progs = before
+	l.joined = nil
+	l.lastTableMayLeave = false
 	return false, nil
 }
 
-// Owners and types of the notes that we know.
-const (
-	noteABITag   = 1
-	noteGoldVer  = 4
-	noteProperty = 5
-	noteGoID     = 4
-	notePackage  = 0xcafe1a7e
-	noteDlopen   = 0x407c0c0a
-)
-
-func isLabel(n elffile.Note) bool {
-	return n.Owner == "GNU" && n.Type == noteABITag || n.Owner == "FDO" && n.Type == notePackage
+// dropLibraryProgsHeader gives up PT_PHDR, which only programs need.
+func (l *linked) dropLibraryProgsHeader() (bool, error) {
+	return !l.isProgram() && l.drop(func(p elffile.Prog) bool { return p.Type == elf.PT_PHDR }), nil
 }
 
-// isPlainData reports whether a note is known to hold no self-relative pointer.
-func isPlainData(n elffile.Note) bool {
-	return isLabel(n) || n.IsBuildID() || n.Owner == "GNU" && (n.Type == noteGoldVer || n.Type == noteProperty) ||
-		n.Owner == "Go" && n.Type == noteGoID || n.Owner == "FDO" && n.Type == noteDlopen
+// allowLastTableToLeave is for static PIEs, whose one sizeable table ends the
+// first segment. Moving it costs its size once more.
+func (l *linked) allowLastTableToLeave() (bool, error) {
+	l.lastTableMayLeave = true
+	return true, nil
 }
 
-// notesAre reports whether a range is filled with notes that all pass test.
-func (l *linked) notesAre(off, size, align uint64, test func(elffile.Note) bool) bool {
-	if size > maxPage {
-		return false
+const noRoom = "no room for two more program headers: relink with mold's -Wl,--spare-program-headers=2, " +
+	"or with GNU ld's -Wl,--no-rosegment if code follows the notes"
+
+// moveHeaders is the last resort, which the caller must allow.
+func (l *linked) moveHeaders() error {
+	var cost string
+	var move func()
+	switch {
+	case l.canAddHeaderPage():
+		cost, move = headerPageCost, l.addHeaderPage
+	case l.canMoveProgsToEnd():
+		cost, move = "the program headers go to the end: do not strip this file", func() { l.moveProgs = true }
+	default:
+		return reason.Refuse(reason.NoRoom, "%s; they cannot be moved either", noRoom)
 	}
-	b, err := l.in.Read(off, size)
-	notes, whole := elffile.DecodeNotes(b, align, l.in.Order)
-	return err == nil && whole && !slices.ContainsFunc(notes, func(n elffile.Note) bool { return !test(n) })
+	if !l.options.MoveHeaders {
+		return reason.Refuse(reason.NoRoom, "%s; or use Options.MoveHeaders, with which %s", noRoom, cost)
+	}
+	move()
+	l.warn(cost)
+	return nil
 }
 
-func (l *linked) holdsOnlyLabels(p elffile.Prog) bool {
-	// Other systems' kernels choose the ABI by that note.
-	abi := elf.OSABI(l.in.Header.Ident[elf.EI_OSABI])
-	return (abi == elf.ELFOSABI_NONE || abi == elf.ELFOSABI_LINUX) && p.Type == elf.PT_NOTE && l.notesAre(p.Off, p.Filesz, p.Align, isLabel)
+func (l *linked) canMoveProgsToEnd() bool {
+	first := l.loads()[0]
+	return first.Vaddr >= first.Off && (first.Vaddr-first.Off)%l.page == 0 && l.segment.Type != elf.PT_LOAD
+}
+
+// warnOfMovedProgs tells the user if the program headers were not at the front to
+// begin with. Such a file may survive strip only by luck, which a new segment ends.
+func (l *linked) warnOfMovedProgs() {
+	if l.hasSections() && !l.moveProgs && l.in.Header.Phoff != elffile.HeaderSize {
+		l.warn("its program headers had been moved away from the ELF header before: do not strip this file, or strip it before converting")
+	}
 }
 
 // useFirstPadding moves the program headers into the padding behind the first
@@ -152,7 +162,8 @@ func (l *linked) useFirstPadding() (bool, error) {
 	first := loads[0]
 	off := elffile.AlignUp(first.Filesz, wire.Align)
 	end := off + uint64(l.wanted())*elffile.ProgSize
-	if first.Off != 0 || first.Filesz != first.Memsz || len(loads) > 1 && first.Vaddr+end > loads[1].Vaddr/l.page*l.page {
+	reachesNextSegment := len(loads) > 1 && first.Vaddr+end > loads[1].Vaddr/l.page*l.page
+	if first.Off != 0 || first.Filesz != first.Memsz || reachesNextSegment {
 		return false, nil
 	}
 	for _, p := range l.progs {

@@ -4,20 +4,24 @@ import (
 	"debug/elf"
 	"slices"
 
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/wire"
 )
 
-// startSegment chooses where a new last segment begins.
+// startSegment chooses where the new last segment begins, unless an earlier run left one.
 func (l *linked) startSegment() error {
-	loads := l.loads()
-	first, last := loads[0], loads[len(loads)-1]
-	off := elffile.AlignUp(l.kept+l.shift, 16)
-	if l.isLoader() {
-		if err := l.writeOutBSS(last); err != nil {
-			return err
-		}
+	if l.segment.Type == elf.PT_LOAD {
+		return nil
+	}
+	if err := l.prepareLoader(); err != nil {
+		return err
+	}
+	first, last := l.loads()[0], l.lastLoad()
+	end := l.kept + l.shift
+	off := elffile.AlignUp(end, 16)
+	if l.getsLoaderLayout() {
 		off = elffile.AlignUp(max(off, last.Off+last.Filesz), l.page)
 	}
 	addr := elffile.AlignUp(last.Vaddr+last.Memsz, l.page) + off%l.page
@@ -28,27 +32,11 @@ func (l *linked) startSegment() error {
 		off = elffile.AlignUp(max(off, addr-base), l.page)
 		addr = base + off
 	}
+	if off-end > budget.ZeroBytes.For(l.in.Size) {
+		return reason.Refuse(reason.NoRoom, "%s; moving them behind its .bss would add %d bytes of zeros to the file", noRoom, off-end)
+	}
 	l.segment = elffile.Prog{Type: elf.PT_LOAD, Flags: elf.PF_R, Off: off, Vaddr: addr, Paddr: addr, Align: l.page}
-	return nil
-}
-
-// writeOutBSS backs a dynamic loader's .bss with the file. Linux before 6.7 takes
-// that .bss to be at the end of the last segment, and would leave it unmapped.
-func (l *linked) writeOutBSS(last *elffile.Prog) error {
-	size := last.Memsz - last.Filesz
-	if size == 0 {
-		return nil
-	}
-	if last.Off+last.Filesz != l.kept || size > maxLoaderBSS {
-		return reason.Refuse(reason.NoRoom, "a dynamic loader's .bss must be written out, and this one is too large or not last in the file")
-	}
-	l.patches = append(l.patches, patch{l.kept, make([]byte, size)})
-	last.Filesz = last.Memsz
-	for _, s := range l.sections {
-		if s.Type == elf.SHT_NOBITS && s.Allocated() && s.Flags&elf.SHF_TLS == 0 && s.Addr >= last.Vaddr {
-			s.Type, s.Off = elf.SHT_PROGBITS, last.Off+s.Addr-last.Vaddr
-		}
-	}
+	l.segmentIsNew = true
 	return nil
 }
 
@@ -70,51 +58,57 @@ func (l *linked) store(place elffile.Prog, name string, t elf.SectionType, conte
 	s.setContent(content)
 }
 
-// fillSegment lays out the last segment and returns the offset behind the loaded bytes.
+// moveToSegment gives a section the next place in the last segment.
+func (l *linked) moveToSegment(s *section) {
+	place := l.reserve(elf.PT_NULL, s.Size, max(s.Align, wire.Align))
+	s.Off, s.Addr = place.Off, place.Vaddr
+}
+
+// cover adds a section over loaded bytes that would otherwise have none, so that strip keeps them.
+func (l *linked) cover(name string, addr, off, size uint64) {
+	l.claim(elffile.Section{Name: name, Type: elf.SHT_PROGBITS, Flags: elf.SHF_ALLOC, Align: 1, Addr: addr, Off: off, Size: size})
+}
+
+// fillSegment lays out the last segment and returns the offset behind the loaded
+// bytes. Without content it only closes what an earlier run has left there.
 func (l *linked) fillSegment(content func(addr uint64) ([]byte, error)) (uint64, error) {
-	isNew := l.segment.Type == elf.PT_NULL
+	var table elffile.Prog
 	if content == nil {
 		l.restoreOldHeader()
-		if isNew {
-			return l.kept, nil
-		}
-	} else if isNew {
-		if err := l.startSegment(); err != nil {
-			return 0, err
-		}
-	}
-	var added []elffile.Prog
-	if content != nil {
-		table, err := l.placeContent(content, isNew)
+	} else {
+		var err error
+		table, err = l.placeContent(content)
 		if err != nil {
 			return 0, err
 		}
-		added = append(added, table)
 	}
-	// Those kernels also write zeros behind a loader's last segment, up to the end of the page.
-	if rest := -(l.segment.Vaddr + l.segment.Memsz) % l.page; l.isLoader() && rest != 0 {
-		l.store(l.reserve(elf.PT_NULL, rest, 1), paddingName, elf.SHT_PROGBITS, make([]byte, rest))
+	if l.segment.Type != elf.PT_LOAD {
+		return l.kept, nil
+	}
+	if l.getsLoaderLayout() {
+		l.padSegment()
 	}
 	if content != nil {
-		l.updateOldHeader(added[0])
+		l.updateOldHeader(table)
 	}
-	if loads := l.loads(); isNew {
+	if l.segmentIsNew {
 		l.progs = withLastLoad(l.progs, l.segment)
 	} else {
-		*loads[len(loads)-1] = l.segment
+		*l.lastLoad() = l.segment
 	}
-	l.progs = append(l.progs, added...)
+	l.progs = append(l.progs, l.addedProgs...)
 	return l.segment.Off + l.segment.Filesz, nil
 }
 
-func (l *linked) placeContent(content func(addr uint64) ([]byte, error), isNew bool) (elffile.Prog, error) {
-	if l.moveProgs && isNew {
+// placeContent fills the segment with all that moves there and then the table, whose header it returns.
+func (l *linked) placeContent(content func(addr uint64) ([]byte, error)) (elffile.Prog, error) {
+	if l.moveProgs {
 		l.placeProgs(l.reserve(elf.PT_PHDR, uint64(len(l.progs)+2)*elffile.ProgSize, wire.Align))
 	}
 	for _, s := range l.evicted {
-		place := l.reserve(elf.PT_NULL, s.Size, max(s.Align, wire.Align))
-		s.Off, s.Addr = place.Off, place.Vaddr
+		l.moveToSegment(s)
 	}
+	l.placeJoinedNotes()
 	if err := l.followMoves(); err != nil {
 		return elffile.Prog{}, err
 	}
@@ -128,6 +122,7 @@ func (l *linked) placeContent(content func(addr uint64) ([]byte, error), isNew b
 	}
 	table := l.reserve(wire.SegmentType, uint64(len(bytes)), wire.Align)
 	l.store(table, wire.SectionName, l.options.SectionType, bytes)
+	l.addedProgs = append(l.addedProgs, table)
 	return table, err
 }
 

@@ -14,10 +14,6 @@ import (
 const (
 	interpName = ".interp"
 
-	shtRELR  elf.SectionType = 19
-	dtRELRSZ elf.DynTag      = 35
-	dtRELR   elf.DynTag      = 36
-
 	maxEvictions = 3
 	maxRunLength = 32
 )
@@ -79,7 +75,7 @@ func (l *linked) growInPlace() (bool, error) {
 	offsets, ok := bestSlide(blocks, start, limit)
 	// Finding out what is referred to reads all the code, so first see if it matters.
 	if ok && len(offsets) != 0 {
-		pinned, err := l.findPinned(blocks)
+		pinned, err := l.findPinned(sectionsIn(blocks))
 		if err != nil {
 			return false, err
 		}
@@ -108,8 +104,15 @@ func (l *linked) applySlide(blocks []block, offsets []uint64, start uint64) {
 		b.moveTo(offsets[i], l.loads()[0].Vaddr)
 		start = offsets[i] + b.size
 	}
-	if len(blocks) != 0 {
-		clearTo(blocks[len(blocks)-1].end())
+	if len(blocks) == 0 {
+		return
+	}
+	last := blocks[len(blocks)-1]
+	clearTo(last.end())
+	// Strip ends a segment with its last section, and debug files are aligned by
+	// where the first segment ends. So a section must stay there.
+	if last.endsSegment && start < last.end() {
+		l.cover(vacatedName, l.loads()[0].Vaddr+start, start, last.end()-start)
 	}
 }
 

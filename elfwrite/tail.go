@@ -93,7 +93,7 @@ func (e *editor) pack(end uint64, tail []*section) uint64 {
 			return
 		}
 		align := s.Align
-		if align > 1 && (s.old.Off%align != 0 || s.old.FileSize() == 0) {
+		if align > 1 && (s.old.Off%align != 0 || s.old.Off == 0 || s.old.FileSize() == 0) {
 			align = min(align, 16) // it did without before, and the field may be nonsense
 		}
 		s.Off, s.placed = elffile.AlignUp(end, align), true
@@ -127,14 +127,20 @@ func (e *editor) nameSections() error {
 	if !strings.HasSuffix(names, "\x00") {
 		names += "\x00"
 	}
+	known := map[string]int{}
 	for _, s := range e.sections {
 		if s.Name == s.old.Name {
 			continue
 		}
-		at := strings.Index(names, s.Name+"\x00")
-		if at < 0 {
-			at, names = len(names), names+s.Name+"\x00"
+		at, ok := known[s.Name]
+		if !ok {
+			at = strings.Index(names, s.Name+"\x00")
 		}
+		if at < 0 {
+			at = len(names)
+			names += s.Name + "\x00"
+		}
+		known[s.Name] = at
 		s.NameOff = uint32(at)
 	}
 	e.namesSection().setContent([]byte(names))

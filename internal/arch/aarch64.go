@@ -13,11 +13,15 @@ var aarch64 = Arch{
 	CFAScale: 1, SignsRA: true, AddressBits: 48,
 	Relocs: Relocs{
 		Abs32: uint32(elf.R_AARCH64_ABS32), Abs64: uint32(elf.R_AARCH64_ABS64),
-		PC32: uint32(elf.R_AARCH64_PREL32), PC64: uint32(elf.R_AARCH64_PREL64), Relative: uint32(elf.R_AARCH64_RELATIVE),
+		PC32: uint32(elf.R_AARCH64_PREL32), PC64: uint32(elf.R_AARCH64_PREL64),
+		ThreadLocal: []uint32{
+			uint32(elf.R_AARCH64_TLS_DTPMOD64), uint32(elf.R_AARCH64_TLS_DTPREL64), uint32(elf.R_AARCH64_TLS_TPREL64), uint32(elf.R_AARCH64_TLSDESC),
+		},
 	},
-	Stubs: a64Stubs(), padding: a64Padding, CodeAlign: 4, References: a64References,
-	Thread:    RegisterBlock{PC: 8 * 32, Slots: consecutiveWords(0, 32)},
-	ExtraNote: ExtraNote{Type: 0x406, CodeMaskAt: 8}, // NT_ARM_PAC_MASK
+	Stubs: a64Stubs(), padding: a64Padding, CodeAlign: 4, References: a64References, EndsInCall: a64EndsInCall,
+	ReadsPropertyHeader: true,
+	Thread:              RegisterBlock{PC: 8 * 32, Slots: consecutiveWords(0, 32)},
+	ExtraNote:           ExtraNote{Type: 0x406, CodeMaskAt: 8}, // NT_ARM_PAC_MASK
 	SigReturns: []SigReturn{{
 		Code: "\x68\x11\x80\xd2\x01\x00\x00\xd4", Stops: []uint64{0, 4}, // mov x8, #139; svc #0
 		Saved: RegisterBlock{PC: a64SavedRegs + 8*32, Slots: consecutiveWords(a64SavedRegs, 32)},
@@ -46,6 +50,8 @@ var (
 	a64MemImm  = word{0x39000000, 0x3b000000}
 	a64MovZ    = word{0xd2800000, 0xffe00000}
 	a64MovK16  = word{0xf2a00000, 0xffe00000}
+	a64BL      = word{0x94000000, 0xfc000000}
+	a64BLR     = word{0xd63f0000, 0xfefff000} // with its forms that authenticate the target
 	a64Move    = word{0xaa0003e0, 0xffe0ffe0}
 )
 
@@ -89,6 +95,14 @@ func a64Padding(code []byte) int {
 		return 4
 	}
 	return 0
+}
+
+func a64EndsInCall(code []byte, _ uint64, _ func(uint64) bool) bool {
+	if len(code) < 4 {
+		return false
+	}
+	last := binary.LittleEndian.Uint32(code[len(code)-4:])
+	return a64BL.is(last) || a64BLR.is(last)
 }
 
 func a64References(code []byte, addr, lo, hi uint64, found func(uint64)) {

@@ -43,6 +43,14 @@ type Arch struct {
 	// forms from its own position or from pieces. It may report too many.
 	References func(code []byte, addr, lo, hi uint64, found func(target uint64))
 
+	// EndsInCall reports whether the last instruction in code may be a call. code
+	// ends at the address end, and isCode tells whether a direct call could go to a place.
+	EndsInCall func(code []byte, end uint64, isCode func(addr uint64) bool) bool
+
+	// ReadsPropertyHeader is set if the kernel and the C library find GNU properties
+	// through PT_GNU_PROPERTY. Elsewhere glibc 2.36 looks in PT_NOTE alone.
+	ReadsPropertyHeader bool
+
 	// Where compilers put 64-bit distances from the GOT to a symbol.
 	GOTOffsetsInCode, GOTOffsetsInData bool
 
@@ -52,7 +60,11 @@ type Arch struct {
 }
 
 // Relocs are the relocation types that we read or write.
-type Relocs struct{ Abs32, Abs64, PC32, PC64, Relative uint32 }
+type Relocs struct {
+	Abs32, Abs64, PC32, PC64 uint32
+	// ThreadLocal are the dynamic relocations whose addend is no address.
+	ThreadLocal []uint32
+}
 
 // RegisterBlock locates registers in a structure that the kernel writes.
 type RegisterBlock struct {
@@ -74,6 +86,9 @@ type SigReturn struct {
 	Stops []uint64      // offsets of its instructions
 	Saved RegisterBlock // the interrupted state, from SP
 }
+
+// LongestCall is the most bytes that EndsInCall looks at.
+const LongestCall = 7
 
 // All lists the supported machines.
 var All = []*Arch{&x8664, &aarch64, &aarch64BE, &s390x}

@@ -20,9 +20,10 @@ var s390x = Arch{
 	CFABias: s390SaveArea, CFAScale: 8, RAPadding: true, RegisterWords: true, SavesSP: true, AddressBits: 64,
 	Relocs: Relocs{
 		Abs32: uint32(elf.R_390_32), Abs64: uint32(elf.R_390_64),
-		PC32: uint32(elf.R_390_PC32), PC64: uint32(elf.R_390_PC64), Relative: uint32(elf.R_390_RELATIVE),
+		PC32: uint32(elf.R_390_PC32), PC64: uint32(elf.R_390_PC64),
+		ThreadLocal: []uint32{uint32(elf.R_390_TLS_DTPMOD), uint32(elf.R_390_TLS_DTPOFF), uint32(elf.R_390_TLS_TPOFF)},
 	},
-	Stubs: s390Stubs(), padding: s390Padding, CodeAlign: 2, References: s390References,
+	Stubs: s390Stubs(), padding: s390Padding, CodeAlign: 2, References: s390References, EndsInCall: s390EndsInCall,
 	GOTOffsetsInCode: true, GOTOffsetsInData: true, // larl cannot form an odd address
 	Thread:    RegisterBlock{PC: 8, Slots: consecutiveWords(16, 16)},
 	ExtraNote: ExtraNote{Type: uint32(elf.NT_FPREGSET), FirstReg: 16, Slots: words(8, s390FPRs...)},
@@ -78,6 +79,15 @@ func s390Padding(code []byte) int {
 		return 2
 	}
 	return 0
+}
+
+// s390EndsInCall knows brasl, bras and basr with r14 as the link register.
+func s390EndsInCall(code []byte, _ uint64, _ func(uint64) bool) bool {
+	is := func(size int, opcode, second, mask byte) bool {
+		at := len(code) - size
+		return at >= 0 && code[at] == opcode && code[at+1]&mask == second
+	}
+	return is(6, 0xc0, 0xe5, 0xff) || is(4, 0xa7, 0xe5, 0xff) || is(2, 0x0d, 0xe0, 0xf0)
 }
 
 // s390References finds larl and the loads, stores and compares "relative long".

@@ -16,9 +16,10 @@ var x8664 = Arch{
 	FixedRA:  -8, CFAScale: 1, AddressBits: 64,
 	Relocs: Relocs{
 		Abs32: uint32(elf.R_X86_64_32), Abs64: uint32(elf.R_X86_64_64),
-		PC32: uint32(elf.R_X86_64_PC32), PC64: uint32(elf.R_X86_64_PC64), Relative: uint32(elf.R_X86_64_RELATIVE),
+		PC32: uint32(elf.R_X86_64_PC32), PC64: uint32(elf.R_X86_64_PC64),
+		ThreadLocal: []uint32{uint32(elf.R_X86_64_DTPMOD64), uint32(elf.R_X86_64_DTPOFF64), uint32(elf.R_X86_64_TPOFF64), uint32(elf.R_X86_64_TLSDESC)},
 	},
-	Stubs: x86Stubs(), padding: x86Padding, CodeAlign: 1, References: x86References,
+	Stubs: x86Stubs(), padding: x86Padding, CodeAlign: 1, References: x86References, EndsInCall: x86EndsInCall,
 	GOTOffsetsInCode: true, // in the medium and large code models
 	Thread:           RegisterBlock{PC: 8 * 16, Slots: words(0, 10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0)},
 	SigReturns: []SigReturn{
@@ -83,6 +84,48 @@ func x86Padding(code []byte) int {
 		}
 	}
 	return 0
+}
+
+// x86EndsInCall tries each length that a call can have, since x86 cannot be
+// decoded backwards. Prefixes make no difference.
+func x86EndsInCall(code []byte, end uint64, isCode func(uint64) bool) bool {
+	const direct, directSize, indirect, callGroup = 0xe8, 5, 0xff, 2
+	if at := len(code) - directSize; at >= 0 && code[at] == direct {
+		distance := int32(binary.LittleEndian.Uint32(code[at+1:]))
+		if isCode(end + uint64(distance)) {
+			return true
+		}
+	}
+	for at := max(len(code)-LongestCall, 0); at+2 <= len(code); at++ {
+		operand := code[at+1:]
+		if code[at] == indirect && operand[0]>>3&7 == callGroup && x86OperandSize(operand) == len(operand) {
+			return true
+		}
+	}
+	return false
+}
+
+// x86OperandSize returns the bytes that a ModRM byte takes with its SIB byte and displacement.
+func x86OperandSize(operand []byte) int {
+	const inRegister, hasSIB, noBase = 3, 4, 5
+	mode, base := operand[0]>>6, operand[0]&7
+	size := 1
+	if mode == inRegister {
+		return size
+	}
+	if base == hasSIB {
+		size++
+		if len(operand) >= size {
+			base = operand[1] & 7
+		}
+	}
+	switch {
+	case mode == 1:
+		return size + 1
+	case mode == 2 || base == noBase:
+		return size + 4
+	}
+	return size
 }
 
 // x86References finds RIP-relative operands without decoding. For a narrow

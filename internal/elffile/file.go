@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sort"
 
 	"github.com/sframegen/sframegen/internal/arch"
 	"github.com/sframegen/sframegen/internal/large"
@@ -24,6 +25,15 @@ const (
 	SymbolSize  = 24
 	RelaSize    = 24
 	DynSize     = 16
+)
+
+// Forms of relocations that debug/elf has no names for.
+const (
+	SectionRELR elf.SectionType = 19
+	SectionCREL elf.SectionType = 0x40000014
+
+	TagRELRSize elf.DynTag = 35
+	TagRELR     elf.DynTag = 36
 )
 
 // ManyProgs (PN_XNUM) in e_phnum says that section 0 holds the count.
@@ -47,6 +57,8 @@ type File struct {
 	Progs      []Prog
 	Sections   []Section // empty without section headers
 	NamesIndex int       // of the section that holds section names, or 0
+
+	loads []Prog // the PT_LOADs with bytes in the file, by address
 }
 
 // Prog is a program header.
@@ -66,6 +78,8 @@ type Section struct {
 	Addr, Off, Size uint64
 	Link, Info      uint32
 	Align, Entsize  uint64
+
+	hasTableMagic bool
 }
 
 // Allocated reports whether the section is loaded.
@@ -78,8 +92,7 @@ func (s *Section) IsCode() bool {
 
 // Relocates reports whether the section holds relocations for the section Info.
 func (s *Section) Relocates() bool {
-	const crel = 0x40000014
-	return s.Type == elf.SHT_RELA || s.Type == elf.SHT_REL || s.Type == crel
+	return s.Type == elf.SHT_RELA || s.Type == elf.SHT_REL || s.Type == SectionCREL
 }
 
 // FileSize returns the bytes that the section takes in the file.
@@ -176,12 +189,16 @@ func (f *File) Prog(t elf.ProgType) *Prog {
 
 // Mapped returns the file offset of an address and how many file bytes follow it in its segment.
 func (f *File) Mapped(addr uint64) (off, size uint64, ok bool) {
-	for i := range f.Progs {
-		if p := &f.Progs[i]; p.Type == elf.PT_LOAD && addr >= p.Vaddr && addr-p.Vaddr < p.Filesz {
-			return p.Off + addr - p.Vaddr, p.Filesz - (addr - p.Vaddr), true
-		}
+	above := sort.Search(len(f.loads), func(i int) bool { return f.loads[i].Vaddr > addr })
+	if above == 0 {
+		return 0, 0, false
 	}
-	return 0, 0, false
+	p := &f.loads[above-1]
+	within := addr - p.Vaddr
+	if within >= p.Filesz {
+		return 0, 0, false
+	}
+	return p.Off + within, p.Filesz - within, true
 }
 
 // ReadMapped returns the bytes that are loaded at addr.

@@ -1,12 +1,15 @@
 package elffile
 
 import (
+	"cmp"
 	"debug/elf"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/wire"
 )
@@ -118,11 +121,41 @@ func (f *File) readSections() error {
 			return fmt.Errorf("section %d: %w", i, f.outside(s.Off, s.Size))
 		}
 	}
-	table, err := f.Strings(names)
-	for i := range f.Sections {
-		f.Sections[i].Name = table.At(f.Sections[i].NameOff)
+	if err := f.checkSectionSizes(); err != nil {
+		return err
 	}
-	return err
+	if err := f.nameSections(); err != nil {
+		return err
+	}
+	f.markTables()
+	return nil
+}
+
+// checkSectionSizes refuses a file whose sections name the same bytes over and
+// over. After it, any pass over all sections is linear in the size of the file.
+func (f *File) checkSectionSizes() error {
+	total := uint64(0)
+	for i := range f.Sections {
+		total += f.Sections[i].FileSize()
+	}
+	return budget.SectionBytes.Check(total, f.Size)
+}
+
+func (f *File) nameSections() error {
+	table, err := f.Strings(uint32(f.NamesIndex))
+	if err != nil {
+		return err
+	}
+	total := uint64(0)
+	for i := range f.Sections {
+		s := &f.Sections[i]
+		s.Name = table.At(s.NameOff)
+		total += uint64(len(s.Name))
+		if err := budget.NameBytes.Check(total, f.Size); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (f *File) readProgs() error {
@@ -135,6 +168,12 @@ func (f *File) readProgs() error {
 	}
 	b, err := f.readTable("program headers", f.Header.Phoff, count, f.Header.Phentsize, ProgSize)
 	f.Progs = DecodeProgs(b, f.Order)
+	for _, p := range f.Progs {
+		if p.Type == elf.PT_LOAD && p.Filesz != 0 {
+			f.loads = append(f.loads, p)
+		}
+	}
+	slices.SortStableFunc(f.loads, func(a, b Prog) int { return cmp.Compare(a.Vaddr, b.Vaddr) })
 	return err
 }
 

@@ -115,6 +115,14 @@ func DecodeNotes(b []byte, align uint64, o wire.Order) (notes []Note, whole bool
 	return notes, len(b) == 0
 }
 
+// Append encodes the note, padded to a multiple of align.
+func (n Note) Append(b []byte, align uint64, o wire.Order) []byte {
+	pad := func(b []byte) []byte { return append(b, make([]byte, -uint64(len(b))%align)...) }
+	b = appendAll(b, o, 4, uint32(len(n.Owner)+1), uint32(len(n.Desc)), n.Type)
+	b = pad(append(b, n.Owner+"\x00"...))
+	return pad(append(b, n.Desc...))
+}
+
 // IsBuildID reports whether the note is NT_GNU_BUILD_ID.
 func (n Note) IsBuildID() bool { return n.Owner == "GNU" && n.Type == 3 }
 

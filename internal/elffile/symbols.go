@@ -22,6 +22,11 @@ func (t StringTable) At(off uint32) string {
 	return s
 }
 
+// StartsWith reports whether the string at an offset has this prefix.
+func (t StringTable) StartsWith(off uint32, prefix string) bool {
+	return uint64(off) < uint64(len(t)) && strings.HasPrefix(string(t[off:]), prefix)
+}
+
 // Strings reads the string table with this section index.
 func (f *File) Strings(index uint32) (StringTable, error) {
 	if uint64(index) >= uint64(len(f.Sections)) {

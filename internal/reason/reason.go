@@ -39,6 +39,7 @@ const (
 	AppendedData = "appended-data"
 	Signed       = "signed"
 	Checksummed  = "checksummed"
+	DumpedImage  = "dumped-image"
 	NoRoom       = "no-room"
 	Format       = "format"
 	Object       = "object"

@@ -28,49 +28,18 @@ func (w *Writer) Put(off uint64, b []byte) {
 
 // Copy writes size bytes from src at off. Between files, the kernel moves them.
 func (w *Writer) Copy(off uint64, src io.ReaderAt, srcOff, size uint64) {
-	preallocate(w.dst, off, size)
-	w.copy(off, src, srcOff, size)
-}
-
-func (w *Writer) copy(off uint64, src io.ReaderAt, srcOff, size uint64) {
 	if w.dst == nil || w.err != nil {
 		return
 	}
+	if plan, ok := w.dst.(*Plan); ok {
+		plan.add(extent{off: off, size: size, src: src, srcOff: srcOff})
+		return
+	}
+	preallocate(w.dst, off, size)
 	done := copyInKernel(w.dst, off, src, srcOff, size)
 	rest := Window{R: src, room: w.room}
 	err := rest.Scan(srcOff+done, size-done, WindowSize, 0, func(piece []byte, at uint64) { w.Put(off+done+at, piece) })
 	w.room, w.err = rest.room, cmp.Or(w.err, err)
-}
-
-// Follower copies the start of a file to the same offsets, close behind someone
-// who reads it. The bytes are then fetched from memory once for both.
-type Follower struct {
-	w          *Writer
-	src        io.ReaderAt
-	done, size uint64
-}
-
-// Follow begins a copy of the first size bytes of src.
-func (w *Writer) Follow(src io.ReaderAt, size uint64) *Follower {
-	preallocate(w.dst, 0, size)
-	return &Follower{w: w, src: src, size: size}
-}
-
-// Reached tells how far the reader is. A nil Follower does nothing.
-func (f *Follower) Reached(off uint64) {
-	if f != nil {
-		f.copyUpTo(min(off/WindowSize*WindowSize, f.size)) // only whole blocks can be shared between files
-	}
-}
-
-// Finish copies the rest.
-func (f *Follower) Finish() { f.copyUpTo(f.size) }
-
-func (f *Follower) copyUpTo(end uint64) {
-	if end > f.done {
-		f.w.copy(f.done, f.src, f.done, end-f.done)
-		f.done = end
-	}
 }
 
 // Buffer is a file in memory.

@@ -15,12 +15,12 @@ const module = "github.com/sframegen/sframegen/"
 
 // A package imports only from the lines above its own.
 var layers = []string{
-	"internal/bytepair internal/large internal/reason internal/wire internal/parallel internal/splice internal/tree internal/fixture",
-	"internal/arch cfi internal/replace internal/ar",
-	"sframe internal/elffile internal/arch/operand",
+	"internal/bytepair internal/large internal/reason internal/wire internal/parallel internal/splice internal/fixture internal/budget internal/filelock",
+	"internal/arch cfi internal/tree internal/ar",
+	"sframe internal/elffile internal/arch/operand internal/replace",
 	"emit elfwrite internal/compactunwind internal/corefile internal/synth",
 	"internal/program",
-	"internal/crosscheck",
+	"internal/crosscheck internal/gaps",
 	"convert internal/check",
 	"internal/trace",
 	"cmd/sframegen internal/systemtest",

@@ -22,6 +22,8 @@ import (
 var refused = map[string]string{
 	"codefirst-so": "no-room", "tiny-so": "no-room", "tiny-nosep-so": "no-room",
 	"low-static": "no-room", "omagic-static": "no-room", "aarch64-idsym": "no-room", "s390x-idsym": "no-room",
+	"vendor-note-so": "no-room", "shared-note-so": "no-room", "tiny-no-id-so": "no-room", "vendor-note-2m-so": "no-room",
+	"aarch64-vendor-note-so": "no-room", "s390x-vendor-note-so": "no-room", "lld-idptr-so": "no-room",
 	"go-pure": "go-program", "go-pie": "go-program", "noshdr-static": "no-cfi",
 	"overlay-after-shdrs": "appended-data", "overlay-from-end": "appended-data", "overlay-absolute": "appended-data",
 }
@@ -87,13 +89,44 @@ func (l layout) test() {
 	if result.Reason != "" && !bytes.Equal(fixture.Must(os.ReadFile(file)), fixture.Must(os.ReadFile(l.original))) {
 		l.Fatal("a refused file was changed")
 	}
+	defer l.wantSameNotes(file)
 	switch result.Reason {
 	case "no-room":
 		run(l.T, sframegen, "convert", "--no-sync", "--move-headers", file)
-		l.roundTrip("with moved headers", file, true)
+		l.roundTrip("with moved headers", l.copyOf(file), true)
+		if l.kind == "lib" {
+			l.postProcess(file)
+		}
 	case "":
 		l.roundTrip("converted", l.copyOf(file), true)
 		l.postProcess(file)
+	}
+}
+
+// notesOf lists the notes that a loader finds, through the program headers alone.
+func notesOf(file string) (notes []string) {
+	f := fixture.Must(elf.Open(file))
+	defer f.Close()
+	for _, p := range f.Progs {
+		if p.Type != elf.PT_NOTE {
+			continue
+		}
+		align := max(int(p.Align), 4)
+		aligned := func(n int) int { return (n + align - 1) / align * align }
+		for b := fixture.Must(io.ReadAll(p.Open())); len(b) >= 12; {
+			start := aligned(12 + int(f.ByteOrder.Uint32(b)))
+			end := min(start+int(f.ByteOrder.Uint32(b[4:])), len(b))
+			notes = append(notes, string(b[:end]))
+			b = b[min(aligned(end), len(b)):]
+		}
+	}
+	slices.Sort(notes)
+	return notes
+}
+
+func (l layout) wantSameNotes(file string) {
+	if got, want := notesOf(file), notesOf(l.original); !slices.Equal(got, want) {
+		l.Errorf("the notes are %q, not %q", got, want)
 	}
 }
 
@@ -129,6 +162,9 @@ func (l layout) postProcess(converted string) {
 		}
 		file := l.copyOf(converted)
 		run(l.T, "sh", "-c", script, file)
+		if !strings.HasPrefix(script, "patchelf") && !slices.Equal(notesOf(file), notesOf(untouched)) {
+			l.Errorf("after %.60s the notes are %q, not %q", script, notesOf(file), notesOf(untouched))
+		}
 		// patchelf puts a segment behind ours, so the first replacement leaves the old table behind.
 		l.roundTrip(fmt.Sprintf("after %.60s", script), file, !strings.HasPrefix(script, "patchelf"))
 		_ = os.RemoveAll(filepath.Dir(file))

@@ -13,6 +13,7 @@ require (
 	github.com/cilium/ebpf v0.22.0 // indirect
 	github.com/elastic/go-freelru v0.16.0 // indirect
 	github.com/google/uuid v1.6.0 // indirect
+	github.com/klauspost/compress v1.20.5 // indirect
 	github.com/klauspost/cpuid/v2 v2.2.10 // indirect
 	github.com/minio/sha256-simd v1.0.1 // indirect
 	github.com/zeebo/xxh3 v1.1.0 // indirect
