@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 )
 
 // cie is a common information entry. Its instructions run once, however many FDEs share it.
@@ -28,7 +27,8 @@ type cie struct {
 	runErr     error // its FDEs have no rows
 }
 
-func (s *Section) parseCIE(at int, r record) *cie {
+// parseCIE reads a CIE. scratch is room for remembered states, shared by all CIEs.
+func (s *Section) parseCIE(at int, r record, scratch *[]state) *cie {
 	c := &cie{section: s, offset: at, wideID: r.body-at == 12+8}
 	d := s.decoder(r.body, r.end)
 	c.readHeader(&d)
@@ -37,11 +37,19 @@ func (s *Section) parseCIE(at int, r record) *cie {
 	}
 	c.ordinary = c.hasAugData && c.encoding == pePCRel|peS32 && !s.config.DebugFrame
 	c.tracked = 1<<s.config.SP | 1<<s.config.FP | 1<<c.returnColumn | 1<<raSignState
-	e := Evaluator{cie: c, code: d, end: 1}
+	e := Evaluator{cie: c, code: d, end: 1, remembered: (*scratch)[:0]}
 	if e.run(); e.row.End != 0 {
 		e.fail(d.at, errors.New("the CIE's instructions advance the location"))
 	}
-	c.initial, c.remembered, c.runErr = state{e.row.Rules, e.cfaOffset}, slices.Clip(e.remembered), e.err
+	s.cieStates += len(e.remembered)
+	if len(e.remembered) != 0 && s.cieStates > maxCIEStates {
+		e.fail(d.at, fmt.Errorf("the CIEs leave over %d states remembered", maxCIEStates))
+		e.remembered = e.remembered[:0]
+	}
+	c.initial = state{e.row.Rules, e.cfaOffset}
+	c.remembered = append([]state(nil), e.remembered...)
+	c.runErr = e.err
+	*scratch = e.remembered
 	return c
 }
 

@@ -24,6 +24,7 @@ type Evaluator struct {
 	start, end uint64
 	rows       int
 	err        error
+	memos      map[memoKey]memo
 }
 
 // Reset starts on f.

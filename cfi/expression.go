@@ -24,7 +24,7 @@ func (e *Evaluator) Reduce(rule Rule, pc uint64) (v Value, period int, ok bool) 
 	case RegisterPlus:
 		return Value{Reg: rule.Reg, Offset: rule.Offset}, 0, true
 	case AtExpression, ValueExpression:
-		t, period, ok := e.interpret(rule, pc)
+		t, period, ok := e.interpretOnce(rule, pc)
 		if !ok || t.base != fromRegister && t.base != fromCFA || t.deref && rule.Kind == AtExpression {
 			return Value{}, 0, false
 		}
@@ -36,8 +36,51 @@ func (e *Evaluator) Reduce(rule Rule, pc uint64) (v Value, period int, ok bool) 
 const (
 	maxPeriod         = 128
 	maxExpressionSize = 128 // keeps the cost of a row constant
+	maxPeriodicSize   = 32  // such an expression runs for every byte of its period
 	maxStackDepth     = 16
+	maxMemos          = 4096
 )
+
+// A rule may stay in force for any number of rows, or vary with every byte of a
+// PLT, so the Evaluator remembers what each expression gave.
+type (
+	memoKey struct {
+		section *Section
+		at      int64
+		phase   int // pc modulo maxPeriod, or anyPhase
+	}
+	memo struct {
+		result term
+		period int
+		ok     bool
+	}
+)
+
+const anyPhase = -1
+
+func (e *Evaluator) interpretOnce(rule Rule, pc uint64) (result term, period int, ok bool) {
+	general := memoKey{e.cie.section, rule.Offset, anyPhase}
+	specific := memoKey{e.cie.section, rule.Offset, int(pc % maxPeriod)}
+	m, known := e.memos[general]
+	if !known {
+		m, known = e.memos[specific]
+	}
+	if known {
+		return m.result, m.period, m.ok
+	}
+	if e.memos == nil {
+		e.memos = map[memoKey]memo{}
+	} else if len(e.memos) == maxMemos {
+		clear(e.memos)
+	}
+	m.result, m.period, m.ok = e.interpret(rule, pc)
+	if m.period == 0 {
+		e.memos[general] = m
+	} else {
+		e.memos[specific] = m
+	}
+	return m.result, m.period, m.ok
+}
 
 type termBase uint8
 
@@ -118,6 +161,9 @@ func (e *Evaluator) interpret(rule Rule, pc uint64) (result term, period int, ok
 		m.step(byte(m.code.uint(1)))
 	}
 	result = m.pop()
+	if m.period != 0 && len(m.code.data) > maxPeriodicSize {
+		return result, 0, false
+	}
 	return result, m.period, !m.opaque && d.err == nil && m.code.err == nil
 }
 

@@ -37,6 +37,7 @@ const (
 	opValOffsetSF         = 0x15
 	opValExpression       = 0x16
 	opMIPSAdvanceLoc8     = 0x1d
+	opSetRAState          = 0x2b
 	opNegateRAStateWithPC = 0x2c
 	opNegateRAState       = 0x2d
 	opGNUArgsSize         = 0x2e
@@ -124,6 +125,8 @@ func (e *Evaluator) execute(op byte) uint64 {
 		d.uleb()
 	case opNegateRAState, opNegateRAStateWithPC:
 		e.negateSigning(op)
+	case opSetRAState:
+		e.setSigning(op)
 	default:
 		e.executeRegisterRule(op)
 	}
@@ -214,6 +217,24 @@ func (e *Evaluator) assign(reg uint64, rules *Rules) {
 	}
 }
 
+// signingStates are the values of RA_SIGN_STATE. The ABI first gave signing with
+// the PC the value 3, and now gives it 2.
+var signingStates = [...]Signing{Unsigned, Signed, SignedWithPC, SignedWithPC}
+
+func (e *Evaluator) setSigning(op byte) {
+	if !e.cie.section.config.SignsRA {
+		e.code.fail(unknownOpcode(op))
+		return
+	}
+	state := e.code.uleb()
+	e.code.sleb() // where the signing instruction is, which no row can say
+	if state >= uint64(len(signingStates)) {
+		e.code.fail(fmt.Errorf("unknown signing state %d", state))
+		return
+	}
+	e.row.Signing = signingStates[state]
+}
+
 // signingRule reads a rule for RA_SIGN_STATE, which must be a constant.
 func (e *Evaluator) signingRule(reg uint64, rule Rule) Signing {
 	if reg != raSignState || !e.cie.section.config.SignsRA || e.code.err != nil || rule.Kind == Same {
@@ -221,8 +242,8 @@ func (e *Evaluator) signingRule(reg uint64, rule Rule) Signing {
 	}
 	if rule.Kind == ValueExpression {
 		v, period, ok := e.interpret(rule, 0)
-		if ok && period == 0 && v.base == constant && uint64(v.offset) <= uint64(SignedWithPC) {
-			return Signing(v.offset)
+		if ok && period == 0 && v.base == constant && uint64(v.offset) < uint64(len(signingStates)) {
+			return signingStates[v.offset]
 		}
 	}
 	e.code.fail(errors.New("the return address's signing state is not a constant"))

@@ -15,6 +15,7 @@ type parser struct {
 	*Section
 	cies    map[int]*cie
 	lastCIE *cie
+	states  []state
 }
 
 // record is the frame that CIEs and FDEs have in common.
@@ -83,7 +84,7 @@ func (p *parser) readCIEs() {
 			break
 		}
 		if r.isCIE {
-			p.cies[at] = p.parseCIE(at, r)
+			p.cies[at] = p.parseCIE(at, r, &p.states)
 		}
 		at = r.end
 	}
@@ -103,7 +104,7 @@ func (p *parser) readFDEs() {
 		case ok && r.empty:
 		case ok && r.isCIE:
 			if p.cies[at] == nil {
-				p.cies[at] = p.parseCIE(at, r)
+				p.cies[at] = p.parseCIE(at, r, &p.states)
 			}
 		case ok && p.cieAt(r.cieAt) != nil:
 			if err := p.parseFDE(r); err != nil {

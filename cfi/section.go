@@ -22,6 +22,8 @@ const (
 	maxStateDepth  = 256
 	maxFuncRows    = 1 << 22
 	maxFaults      = 100
+	// No toolchain leaves a remembered state in a CIE, and each takes memory for good.
+	maxCIEStates = 1024
 )
 
 // Config tells Parse what the section's bytes do not.
@@ -33,7 +35,7 @@ type Config struct {
 	DebugFrame bool   // the format is that of .debug_frame
 	SP, FP     uint16 // DWARF numbers of the stack and frame pointers
 	PC         uint16 // DWARF number of the program counter; 0 if it has none
-	SignsRA    bool   // AArch64: opcodes 0x2c and 0x2d and register 34 hold the signing state
+	SignsRA    bool   // AArch64: opcodes 0x2b to 0x2d and register 34 hold the signing state
 	// ReadPointer loads the target of a DW_EH_PE_indirect pointer. It may be nil.
 	ReadPointer func(addr uint64) (uint64, bool)
 }
@@ -43,9 +45,10 @@ type Section struct {
 	FDEs   []FDE    // in the order of the section, empty ones included
 	Faults []*Error // the first hundred records that could not be read
 
-	data   []byte
-	config Config
-	order  wire.Order
+	data      []byte
+	config    Config
+	order     wire.Order
+	cieStates int // that all its CIEs have left remembered
 }
 
 // FDE describes one range of code, usually a function.

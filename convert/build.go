@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/sframegen/sframegen/emit"
+	"github.com/sframegen/sframegen/internal/budget"
+	"github.com/sframegen/sframegen/internal/gaps"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/sframe"
@@ -39,16 +41,25 @@ func (c *Converter) build(ctx context.Context, p *program.Program) (*emit.Builde
 	if err != nil {
 		return nil, nil, err
 	}
+	survey, err := gaps.Take(ctx, c.pool, p, source.Funcs)
+	if err != nil {
+		return nil, nil, err
+	}
 	report := &Report{
-		Kind: string(p.Kind), ABI: abi, Version: o.Version, Functions: len(source.Funcs), CFISize: source.Size,
+		CodeBytes: survey.CodeBytes,
+		Kind:      string(p.Kind), ABI: abi, Version: o.Version, Functions: len(source.Funcs), CFISize: source.Size,
 		Skips: skips, Warnings: slices.Clone(source.Warnings),
 	}
 	for _, run := range stubs {
 		report.StubBytes += uint64(run.Size)
+		report.CoveredCodeBytes += survey.BareWithin(run.Start, run.End())
 	}
 	shards := split(source.Funcs, stubs)
 	readers := sync.Pool{New: func() any { return p.NewPaddingReader() }}
+	tally := &skipTally{fileSize: p.FileSize}
 	err = c.pool.Each(ctx, len(shards), func(i int) error {
+		shards[i].returns = survey.ReturnsFrom(shards[i].funcs[0].Start)
+		shards[i].tally = tally
 		if !o.Compact {
 			return shards[i].convert(p.Arch, o.Version)
 		}
@@ -110,6 +121,7 @@ func summarise(r *Report, p *program.Program, source *program.CFI, shards []shar
 		}
 	}
 	r.CoveredBytes, r.V3Bytes = r.CFIBytes-uncovered, r.CFIBytes-beyondV3
+	r.CoveredCodeBytes += r.CoveredBytes
 	for _, gap := range source.Unencoded {
 		r.Skips = append(r.Skips, Skip{Start: gap.Start, End: gap.End, FuncStart: gap.Start, Reason: reason.NoEncoding})
 	}
@@ -128,12 +140,14 @@ func summarise(r *Report, p *program.Program, source *program.CFI, shards []shar
 
 // describeSkips names the skips and gives them the addresses that users know.
 func (c *Converter) describeSkips(p *program.Program, skips []Skip) {
+	names := budget.NewNames(p.FileSize)
 	for i := range skips {
 		s := &skips[i]
 		if c.options.Names {
-			s.Function = p.Symbols().Name(s.Start)
+			s.Function = names.Take(p.Symbols().Name(s.Start))
 		}
 		section, start := p.Locate(s.Start)
+		section = names.Take(section)
 		base := s.Start - start
 		s.Section, s.Start, s.End, s.FuncStart = section, start, s.End-base, s.FuncStart-base
 	}

@@ -209,6 +209,50 @@ func TestOverlapsAndStrays(t *testing.T) {
 	}
 }
 
+// wantProfile converts a library with one FDE of 12 bytes for each piece of CFI, all at one address.
+func wantProfile(t *testing.T, a *arch.Arch, flags, want string, copies ...synth.Code) {
+	t.Helper()
+	e := synth.EHFrame{Arch: a}
+	cie := e.CIE(flags, a.RA, synth.Entry(a))
+	e.FDE(cie, synth.TextAddr+12, 4, nil)
+	for _, code := range copies {
+		e.FDE(cie, synth.TextAddr, 12, code)
+	}
+	_, table, report := converted(t, synth.Library(a, bytes.Repeat([]byte{0x50}, 16), e.Bytes, 2), convert.Options{Version: sframe.V3})
+	if got := profile(table, report, synth.TextAddr, synth.TextAddr+12); got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func TestCopiesWithExpressions(t *testing.T) {
+	loaded := func(offset int64) synth.Code {
+		return synth.Code{0x44, 0x0f}.Block(synth.Code{0x76}.Signed(offset).Op(0x06))
+	}
+	wantProfile(t, x86, "", "0 sp+8 u c-8; 4 *(fp-8) u c-8", loaded(-8), loaded(-8), loaded(-8).Op(0x42).Op(0x0a))
+	wantProfile(t, x86, "", "0 overlap", loaded(-8), loaded(-16))
+	// sp + 8 + 8 * (pc & mask != 0)
+	varying := func(mask byte) synth.Code {
+		return synth.Code{0x0f}.Block(synth.Code{0x77, 8, 0x80, 0, 0x30 + mask, 0x1a, 0x30, 0x2e, 0x33, 0x24, 0x22})
+	}
+	wantProfile(t, x86, "", "0 sp+8 u c-8; 8 sp+16 u c-8", varying(8), varying(8))
+	wantProfile(t, x86, "", "0 overlap", varying(8), varying(12))
+}
+
+// s390x prologues store SP, which changes nothing. A signal frame's stored SP is that of another stack.
+func TestSavedSPInASignalFrame(t *testing.T) {
+	saveSP := synth.Code{0x44}.Op(0x11, 15).Signed(-40)
+	wantProfile(t, arch.ForABI(4), "", "0 sp+160 u u", saveSP)
+	wantProfile(t, arch.ForABI(4), "S", "0 sp+160 u u signal; 4 sp-rule", saveSP)
+}
+
+// DW_CFA_AARCH64_set_ra_state: 0 is unsigned, 1 signed with SP, and 2 with the PC too.
+func TestSetRAState(t *testing.T) {
+	set := func(state uint64) synth.Code { return synth.Code{}.Op(0x2b, state).Signed(-300).Op(0x44) }
+	wantProfile(t, arch.ForABI(2), "", "0 sp+0 u u signed; 4 signed-with-pc; 8 sp+0 u u", slices.Concat(set(1), set(2), set(0)))
+	wantProfile(t, arch.ForABI(2), "", "0 sp+0 u u; 4 bad-cfi", slices.Concat(set(0), set(9)))
+	wantProfile(t, x86, "", "0 bad-cfi", set(1))
+}
+
 func manyFunctions(n int, cieSize int) []byte {
 	e := synth.EHFrame{Arch: x86}
 	cie := e.CIE("", 16, append(synth.Entry(x86), bytes.Repeat([]byte{0x83, 2}, cieSize/2)...))

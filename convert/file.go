@@ -20,7 +20,7 @@ var errMachO = reason.Refuse(reason.MachO, "a Mach-O file is never rewritten: th
 // file converts an ELF file.
 func (c *Converter) file(ctx context.Context, dst elfwrite.Destination, p *program.Program) (*Report, error) {
 	switch {
-	case p.HasTable() && c.options.KeepExisting:
+	case c.options.KeepExisting && p.HasTable() && !hasEmptyTable(p):
 		return nil, reason.Refuse(reason.HasTable, "it has an SFrame table already")
 	case p.Kind == program.Linked && !p.HasTable():
 		return c.addOverlapped(ctx, dst, p)
@@ -37,6 +37,15 @@ func (c *Converter) file(ctx context.Context, dst elfwrite.Destination, p *progr
 		result, report.Unchanged, err = c.replace(dst, p, table)
 	}
 	return finish(report, result, err)
+}
+
+// hasEmptyTable reports whether the file's table is a header and nothing more.
+func hasEmptyTable(p *program.Program) bool {
+	if section := p.ELF.TableSection(); section == nil || section.Size > 2*wire.HeaderSize {
+		return false
+	}
+	table, err := p.Table()
+	return err == nil && len(table.Parts) == 1 && table.Parts[0].NumFuncs() == 0
 }
 
 func finish(report *Report, result *elfwrite.Result, err error) (*Report, error) {

@@ -1,6 +1,9 @@
 package convert
 
-import "github.com/sframegen/sframegen/sframe"
+import (
+	"github.com/sframegen/sframegen/internal/budget"
+	"github.com/sframegen/sframegen/sframe"
+)
 
 // Report says what a conversion did. For an archive the figures are sums over its members.
 type Report struct {
@@ -14,6 +17,9 @@ type Report struct {
 	CoveredBytes uint64 // of those, with a row
 	V3Bytes      uint64 // of those, what version 3 would cover
 	StubBytes    uint64 // of PLT stubs without CFI that have a row
+
+	CodeBytes        uint64 // of all code, with CFI or not; padding does not count
+	CoveredCodeBytes uint64 // of those, with a row
 
 	Addr      uint64 // of the table
 	TableSize int
@@ -40,21 +46,22 @@ type Skip struct {
 	InV3       bool   // version 3 can express it
 }
 
-func (r *Report) addMember(name string, m *Report) {
+func (r *Report) addMember(name string, m *Report, names *budget.Names) {
 	r.ABI = m.ABI
 	r.Functions += m.Functions
 	r.FDEs += m.FDEs
 	r.CFIBytes += m.CFIBytes
 	r.CoveredBytes += m.CoveredBytes
 	r.V3Bytes += m.V3Bytes
+	r.CoveredCodeBytes += m.CoveredCodeBytes
 	r.TableSize += m.TableSize
 	r.CFISize += m.CFISize
 	r.Replaced = r.Replaced || m.Replaced
 	for _, skip := range m.Skips {
-		skip.Member = name
+		skip.Member = names.Take(name)
 		r.Skips = append(r.Skips, skip)
 	}
 	for _, warning := range m.Warnings {
-		r.Warnings = append(r.Warnings, name+": "+warning)
+		r.Warnings = append(r.Warnings, names.Take(name)+": "+warning)
 	}
 }

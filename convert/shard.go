@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"github.com/sframegen/sframegen/cfi"
 	"github.com/sframegen/sframegen/emit"
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/wire"
@@ -19,11 +21,19 @@ type shard struct {
 	funcs   []program.Func
 	stubs   []stubRun
 	bridges *bridges // nil unless the table will be compact
+	returns []uint64 // the ends, from here on, of the functions that return into padding
+	tally   *skipTally
 
 	table    *emit.Builder
 	skips    []Skip
 	suspect  []uint64 // the first address in each function with a CFA below SP
 	cfiBytes uint64
+}
+
+// skipTally counts the skips of all shards, which are kept one by one.
+type skipTally struct {
+	count    atomic.Uint64
+	fileSize int64
 }
 
 // walker cuts functions into pieces that one FDE can hold.
@@ -37,6 +47,7 @@ type walker struct {
 	warned  bool
 	piece   sframe.Func // Size is not kept up to date
 	end     uint64      // of the piece so far
+	extra   uint32      // bytes of padding that its last row also covers
 	rows    []sframe.Row
 	pattern []sframe.Row
 	moves   []cfi.Move
@@ -51,7 +62,7 @@ func (s *shard) convert(a *arch.Arch, version sframe.Version) (err error) {
 		return err
 	}
 	s.table.Grow(len(s.funcs) + len(s.stubs))
-	for i := range s.funcs {
+	for i := 0; i < len(s.funcs) && w.err == nil; i++ {
 		w.addStubsBefore(s.funcs[i].Start)
 		w.function(&s.funcs[i])
 	}
@@ -63,6 +74,8 @@ func (w *walker) add(f *sframe.Func, rows []sframe.Row) {
 	if w.bridges != nil && w.bridges.leadsTo(*f) {
 		w.table.Bridge()
 	}
+	f.Size += w.extra
+	w.extra = 0
 	if err := w.table.Add(*f, rows); err != nil {
 		w.err = cmp.Or(w.err, err)
 	}
@@ -102,7 +115,19 @@ func (w *walker) function(fn *program.Func) {
 	if at < fn.End {
 		w.skip(at, fn.End, Skip{Reason: reason.BadCFI, Detail: "CFI " + w.evaluator.Err().Error()})
 	}
+	if len(w.rows) != 0 && w.returnsIntoPadding() {
+		w.extra = 1
+	}
 	w.flush()
+}
+
+// returnsIntoPadding reports whether the function's last row must also cover its return address.
+func (w *walker) returnsIntoPadding() bool {
+	for len(w.returns) != 0 && w.returns[0] < w.fn.End {
+		w.returns = w.returns[1:]
+	}
+	hasRoom := w.end-w.piece.Start < math.MaxUint32 && (len(w.stubs) == 0 || w.stubs[0].Start > w.end)
+	return len(w.returns) != 0 && w.returns[0] == w.fn.End && hasRoom
 }
 
 // coverMoves covers the pushes and pops that follow the row for frame, which ends
@@ -219,5 +244,8 @@ func (w *walker) skip(start, end uint64, s Skip) {
 			return
 		}
 	}
-	w.skips = append(w.skips, s)
+	if w.err == nil {
+		w.err = budget.Uncovered.Check(w.tally.count.Add(1), w.tally.fileSize)
+		w.skips = append(w.skips, s)
+	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -13,16 +14,20 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sframegen/sframegen/internal/ar"
+	"github.com/sframegen/sframegen/internal/check"
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/parallel"
 	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/replace"
 	"github.com/sframegen/sframegen/internal/tree"
 )
 
-// Outcomes that every command has. Each adds its own.
+// Outcomes of a file. Each command adds its own.
 const (
 	outcomeSkipped = "skipped"
 	outcomeError   = "error"
+	outcomePassed  = "passed"
+	outcomeFailed  = "failed"
 )
 
 // outcome starts every file's result.
@@ -54,6 +59,11 @@ type batch struct {
 	jobs                          int
 	objects, json, quiet, verbose bool
 
+	// measureSkipped, if set, gives the code of a program that the command has passed over.
+	measureSkipped  func(in input) (code check.Coverage, isProgram bool)
+	minCodeCoverage minCoverage
+
+	code    check.Coverage // of all files
 	counts  map[string]int // by outcome
 	reasons map[string]int // of skipped files
 }
@@ -76,6 +86,7 @@ type input struct {
 	*os.File
 	info  fs.FileInfo
 	entry *tree.File
+	names []string // its hard links among the paths given
 }
 
 // run hands each file to work, which may return a result as well as an error.
@@ -96,6 +107,7 @@ func (b *batch) run(a *app, paths []string, work func(in input) (result, error))
 		defer bar.advance(files[i].Size)
 		return b.one(files[i], work)
 	}, func(r result) {
+		b.countCode(r)
 		if b.tally(a, r.head()) {
 			bar.around(func() { b.report(a, r) })
 		}
@@ -105,13 +117,18 @@ func (b *batch) run(a *app, paths []string, work func(in input) (result, error))
 }
 
 func (b *batch) one(file *tree.File, work func(in input) (result, error)) result {
+	// Another converter may be at work on the same file. It will be done soon.
+	const maxAttempts = 5
 	r, err := b.attempt(file, work)
+	for n := 1; n < maxAttempts && errors.Is(err, replace.ErrChanged); n++ {
+		r, err = b.attempt(file, work)
+	}
 	if r == nil {
 		r = &outcome{}
 	}
 	o := r.head()
 	if o.File = text(file.Path); err != nil {
-		o.Outcome, o.Reason, o.Message = outcomeError, reason.Of(err), text(err.Error())
+		o.Outcome, o.Reason, o.Message = outcomeError, reason.Of(err), text(inFlagTerms(err))
 		// A file that already is as the user wants it is no trouble, even if named.
 		if o.Reason != "" && !file.Named || o.Reason == reason.HasTable || o.Reason == reason.NoTable {
 			o.Outcome = outcomeSkipped
@@ -121,10 +138,7 @@ func (b *batch) one(file *tree.File, work func(in input) (result, error)) result
 }
 
 func (b *batch) attempt(file *tree.File, work func(in input) (result, error)) (result, error) {
-	if file.Err != nil {
-		return nil, file.Err
-	}
-	f, info, err := tree.OpenRegular(file.Real[0])
+	f, info, names, err := file.Open()
 	if err != nil {
 		return nil, err
 	}
@@ -132,7 +146,38 @@ func (b *batch) attempt(file *tree.File, work func(in input) (result, error)) (r
 	if !file.Named && !b.objects && isObjectOrArchive(f, info.Size()) {
 		return nil, reason.Refuse(reason.Object, "an object or archive: a linker merges only its own SFrame version, so these need --objects")
 	}
-	return work(input{f, info, file})
+	in := input{f, info, file, names}
+	r, err := work(in)
+	if r == nil && b.wantsCodeOf(err) {
+		if code, isProgram := b.measureSkipped(in); isProgram {
+			r = &skippedProgram{codeShare: shareOf(code)}
+		}
+	}
+	return r, err
+}
+
+// wantsCodeOf reports whether the code of a file that gave this error belongs in the figures.
+func (b *batch) wantsCodeOf(err error) bool {
+	isShown := b.json || b.Recursive && !b.quiet || b.minCodeCoverage.percent != 0
+	why := reason.Of(err)
+	return b.measureSkipped != nil && isShown && why != reason.NotELF && why != reason.NotAProgram && why != reason.MachO
+}
+
+// countCode adds a file's code to the total, and holds it against --min-code-coverage.
+func (b *batch) countCode(r result) {
+	measured, ok := r.(interface{ coverage() check.Coverage })
+	if !ok {
+		return
+	}
+	code, o := measured.coverage(), r.head()
+	b.code.Add(code)
+	if missed := b.minCodeCoverage.missedBy(code.Covered, code.Bytes); missed != "" {
+		o.found = true
+		o.Message += text(when(o.Message != "", "; ")) + missed
+		if o.Outcome == outcomePassed {
+			o.Outcome = outcomeFailed
+		}
+	}
 }
 
 func isObjectOrArchive(f *os.File, size int64) bool {
@@ -149,7 +194,7 @@ func (b *batch) tally(a *app, o *outcome) bool {
 		return true
 	}
 	b.reasons[o.Reason]++
-	return b.json || !b.quiet && (o.Reason != reason.NotELF || b.verbose)
+	return b.json || o.found || !b.quiet && (o.Reason != reason.NotELF || b.verbose)
 }
 
 func (b *batch) report(a *app, r result) {
@@ -185,8 +230,16 @@ func (b *batch) summarise(a *app, figures string) {
 	}
 	outcomes, total := list(b.counts)
 	reasons, _ := list(b.reasons)
-	line := count(total, "file") + when(total != 0, ": ") + strings.Join(outcomes, ", ") +
-		when(len(reasons) != 0, "; skipped for: "+strings.Join(reasons, ", ")) + when(figures != "", "; "+figures)
+	line := count(total, "file") + when(total != 0, ": ") + strings.Join(outcomes, ", ")
+	if len(reasons) != 0 {
+		line += "; skipped for: " + strings.Join(reasons, ", ")
+	}
+	if b.code.Bytes != 0 {
+		line += "; " + percent(b.code.Covered, b.code.Bytes) + " of code covered"
+	}
+	if figures != "" {
+		line += "; " + figures
+	}
 	if b.json {
 		a.note("%s", line)
 	} else {

@@ -9,8 +9,11 @@ import (
 
 	"github.com/sframegen/sframegen/convert"
 	"github.com/sframegen/sframegen/elfwrite"
+	"github.com/sframegen/sframegen/internal/check"
 	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/parallel"
 	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/splice"
 	"github.com/sframegen/sframegen/internal/wire"
 	"github.com/sframegen/sframegen/sframe"
@@ -37,8 +40,8 @@ v2 is for glibc, LLVM and binutils 2.45 or later. v3 is for the Linux unwinder a
 			flags.BoolVar(&c.options.Compact, "compact", false, "join and share rows for a smaller table; for linked files")
 			flags.BoolVar(&c.source.raw, "raw", false, "write the bare section to OUT instead of an ELF file")
 			flags.BoolVar(&c.options.KeepExisting, "keep-existing", false, "skip files that have a table")
-			flags.BoolVar(&c.options.MoveHeaders, "move-headers", false, "where there is no other room, move the program headers; such a file must not be stripped")
-			c.minCoverage.define(flags)
+			flags.BoolVar(&c.options.MoveHeaders, "move-headers", false, "where there is no other room, move the program headers; perf may then lose a library's frames, and a program must not be stripped")
+			coverageFlags(flags, &c.minCoverage, &c.minCodeCoverage)
 			c.source.debugFileFlag(flags)
 			c.source.archFlag(flags)
 			c.define(flags, "list the uncovered ranges, and files that are not ELF")
@@ -57,12 +60,13 @@ type converter struct {
 	mu    sync.Mutex
 	total struct {
 		covered, cfi uint64
+		v3Gain       uint64
 		growth       int64
 	}
 }
 
 func (c *converter) run(a *app, args []string) error {
-	switch err := c.checkFlags(args); {
+	switch err := c.checkFlags(a, args); {
 	case err != nil:
 		return err
 	case c.source.raw && c.output == "":
@@ -77,11 +81,12 @@ func (c *converter) run(a *app, args []string) error {
 	}
 	c.options.Jobs, c.options.Names, c.options.DebugFile, c.options.Arch = c.cores(), c.json || c.verbose, c.source.debug, c.source.arch
 	c.engine = convert.New(c.options)
+	c.measureSkipped = c.source.skippedMeasurer(a, parallel.NewPool(c.cores()))
 	if err := c.batch.run(a, args, func(in input) (result, error) { return c.file(a, in) }); err != nil {
 		return err
 	}
-	c.summarise(a, when(c.total.cfi != 0, fmt.Sprintf("%s of CFI covered, %+d bytes%s",
-		percent(c.total.covered, c.total.cfi), c.total.growth, when(c.dryRun, " (dry run)"))))
+	c.summarise(a, when(c.total.cfi != 0, fmt.Sprintf("%s of CFI covered, %+d bytes%s%s",
+		percent(c.total.covered, c.total.cfi), c.total.growth, when(c.dryRun, " (dry run)"), v3Hint(c.total.v3Gain, c.code.Bytes))))
 	return nil
 }
 
@@ -114,7 +119,10 @@ func (c *converter) file(a *app, in input) (result, error) {
 	r.found = r.Message != ""
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.total.covered, c.total.cfi, c.total.growth = c.total.covered+r.CoveredBytes, c.total.cfi+r.CFIBytes, c.total.growth+r.SizeAfter-r.SizeBefore
+	c.total.covered += r.CoveredBytes
+	c.total.cfi += r.CFIBytes
+	c.total.v3Gain += r.v3Gain()
+	c.total.growth += r.SizeAfter - r.SizeBefore
 	return r, nil
 }
 
@@ -140,9 +148,10 @@ func (c *converter) bare(a *app, in input) (*convert.Report, error) {
 
 type convertResult struct {
 	outcome
-	Kind          string      `json:"kind"`
-	Machine       string      `json:"machine"`
-	Format        string      `json:"format"`
+	Kind    string `json:"kind"`
+	Machine string `json:"machine"`
+	Format  string `json:"format"`
+	codeShare
 	Functions     int         `json:"functions"`
 	FDEs          int         `json:"fdes"`
 	Coverage      float64     `json:"coverage"`
@@ -176,6 +185,7 @@ func (c *converter) newResult(report *convert.Report, in input) *convertResult {
 	r := &convertResult{
 		outcome: outcome{Outcome: cmp.Or(when(report.Unchanged, "unchanged"), "converted"), Warnings: texts(report.Warnings)},
 		Kind:    report.Kind, Machine: report.ABI.String(), Format: report.Version.String(),
+		codeShare: shareOf(check.Coverage{Bytes: report.CodeBytes, Covered: report.CoveredCodeBytes}),
 		Functions: report.Functions, FDEs: report.FDEs, Coverage: ratio(report.CoveredBytes, report.CFIBytes),
 		CFIBytes: report.CFIBytes, CoveredBytes: report.CoveredBytes, V3Bytes: report.V3Bytes, StubBytes: report.StubBytes,
 		Address: address(report.Addr), TableSize: report.TableSize, CFISize: report.CFISize,
@@ -192,13 +202,29 @@ func (c *converter) newResult(report *convert.Report, in input) *convertResult {
 	return r
 }
 
+// v3Gain returns the bytes at which v3 would let a walk go on. Outermost frames
+// do not count: every program has one, and the walk ends there either way.
+func (r *convertResult) v3Gain() (n uint64) {
+	for _, u := range r.Uncovered {
+		if u.InV3 && u.Reason != reason.Outermost {
+			n += uint64(u.End - u.Start)
+		}
+	}
+	return n
+}
+
+// v3Hint mentions v3 where it would add at least a hundredth of the code.
+func v3Hint(gain, code uint64) string {
+	return when(gain != 0 && gain*100 >= code, "; v3 would cover "+count(gain, "byte")+" more")
+}
+
 func (r *convertResult) print(a *app) {
 	if r.Outcome != outcomeError {
-		a.printf("%s: %s%s, %s of CFI covered, %s table of %s", r.File, when(r.Members != 0, count(r.Members, "member")+", "),
-			count(r.Functions, "function"), percent(r.CoveredBytes, r.CFIBytes), r.Format, byteSize(r.TableSize))
+		a.printf("%s: %s, %s%s, %s table of %s", r.File, r.beside(r.CoveredBytes, r.CFIBytes), when(r.Members != 0, count(r.Members, "member")+", "),
+			count(r.Functions, "function"), r.Format, byteSize(r.TableSize))
 		a.printf("%s\n", when(r.raw, " for address "+r.Address.String())+
 			when(r.Outcome == "unchanged", " (unchanged)")+when(r.Replaced, " (replaces the old one)")+when(r.DryRun, " (dry run)")+
-			when(r.V3Bytes > r.CoveredBytes, "; v3 would cover "+count(r.V3Bytes-r.CoveredBytes, "byte")+" more")+
+			v3Hint(r.v3Gain(), r.CodeBytes)+
 			when(r.Linker != "", "; link with "+r.Linker+" (lld merges no version)")+when(r.found, "; "+r.Message.String()))
 	}
 	for _, u := range r.Uncovered {

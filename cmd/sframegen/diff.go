@@ -9,6 +9,7 @@ import (
 
 	"github.com/sframegen/sframegen/convert"
 	"github.com/sframegen/sframegen/internal/check"
+	"github.com/sframegen/sframegen/internal/parallel"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/sframe"
 )
@@ -47,6 +48,7 @@ type diffResult struct {
 	OnlyB       uint64       `json:"only_b_bytes"`
 	Disagree    uint64       `json:"disagree_bytes"`
 	Differences []difference `json:"differences"`
+	Omitted     int          `json:"omitted,omitempty"`
 }
 
 type diffSide struct {
@@ -141,15 +143,21 @@ func (d *differ) compare(a *app, r *diffResult, x, y unit) error {
 	if _, err := x.CFI(); err != nil { // it may have been stripped from one of them
 		x = y
 	}
-	differences, err := check.Diff(x.Program, tableA, tableB)
-	for _, diff := range differences {
-		*map[string]*uint64{"only-a": &r.OnlyA, "only-b": &r.OnlyB, "disagree": &r.Disagree}[diff.Kind()] += diff.End - diff.Start
+	comparison, err := check.Diff(a.ctx, parallel.NewPool(1), x.Program, tableA, tableB)
+	if err != nil {
+		return about(string(r.A.File), x.failed(err))
+	}
+	r.OnlyA += comparison.OnlyA
+	r.OnlyB += comparison.OnlyB
+	r.Disagree += comparison.Disagree
+	r.Omitted += comparison.Omitted
+	for _, diff := range comparison.Differences {
 		r.Differences = append(r.Differences, difference{
-			diff.Kind(), spanOf(x.member, x.Program, diff.Start, diff.End), diff.Supported,
+			diff.Kind(), x.span(diff.Start, diff.End), diff.Supported,
 			claimRules(x.abi(), diff.A), claimRules(x.abi(), diff.B), truthRules(x.abi(), diff.CFI),
 		})
 	}
-	return about(string(r.A.File), x.failed(err))
+	return nil
 }
 
 func (r *diffResult) print(a *app, verbose bool) {
@@ -168,7 +176,8 @@ func (r *diffResult) print(a *app, verbose bool) {
 			a.printf("  A:   %s\n  B:   %s\n  CFI: %s\n", d.A, d.B, d.CFI)
 		}
 	}
-	if lines.finish(a); r.Same {
+	lines.finish(a, r.Omitted)
+	if r.Same {
 		a.printf("the tables say the same\n")
 	} else {
 		a.printf("only A covers %s, only B %d; they disagree on %d\n", count(r.OnlyA, "byte"), r.OnlyB, r.Disagree)

@@ -70,7 +70,8 @@ type dumpedRow struct {
 func (t shown) describe(f sframe.Func) dumpedFDE {
 	d := dumpedFDE{span: span{Start: address(f.Start), End: address(f.End())}, Repeat: f.Repeat, Signal: f.Signal, KeyB: f.KeyB, Flexible: f.Flexible}
 	if t.Program != nil {
-		d.span = spanOf("", t.Program, f.Start, f.End())
+		d.span = t.span(f.Start, f.End())
+		d.Member = "" // the table's head names it
 	}
 	return d
 }

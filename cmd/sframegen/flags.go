@@ -42,34 +42,6 @@ func formatFlag(flags *pflag.FlagSet, target *sframe.Version, usage string) {
 	flags.Lookup("format").Annotations = map[string][]string{choices: {"v1", "v2", "v3"}}
 }
 
-// minCoverage is a percentage of the code that has CFI.
-type minCoverage float64
-
-func (m *minCoverage) Type() string { return "PERCENT" }
-
-func (m *minCoverage) String() string { return strconv.FormatFloat(float64(*m), 'f', -1, 64) }
-
-func (m *minCoverage) Set(s string) error {
-	v, err := strconv.ParseFloat(strings.TrimSpace(strings.TrimSuffix(s, "%")), 64)
-	if err != nil || !(v >= 0 && v <= 100) {
-		return errors.New("expected a number from 0 to 100, such as 99.5")
-	}
-	*m = minCoverage(v)
-	return nil
-}
-
-func (m *minCoverage) define(flags *pflag.FlagSet) {
-	flags.Var(m, "min-coverage", "exit 1 if a table covers less than this of the code that has CFI")
-}
-
-// missedBy returns a message if covered is too small a part of all.
-func (m *minCoverage) missedBy(covered, all uint64) text {
-	if float64(covered)*100 >= float64(*m)*float64(all) {
-		return ""
-	}
-	return text("coverage of " + percent(covered, all) + " is below --min-coverage " + m.String())
-}
-
 // parseAddress reads hex, with or without 0x.
 func parseAddress(s string) (uint64, error) {
 	return strconv.ParseUint(strings.TrimPrefix(strings.ToLower(s), "0x"), 16, 64)
@@ -85,3 +57,8 @@ func (a *address) Set(s string) error {
 	*a = address(v)
 	return nil
 }
+
+// optionFlags turns the options that the library's errors name into our flags.
+var optionFlags = strings.NewReplacer("Options.MoveHeaders", "--move-headers")
+
+func inFlagTerms(err error) string { return optionFlags.Replace(err.Error()) }

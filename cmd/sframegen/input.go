@@ -11,6 +11,7 @@ import (
 
 	"github.com/sframegen/sframegen/convert"
 	"github.com/sframegen/sframegen/internal/ar"
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
@@ -71,6 +72,7 @@ type unit struct {
 	*program.Program
 	member string
 	reader *io.SectionReader
+	names  *budget.Names // shared by the members of an archive
 }
 
 func (u unit) abi() sframe.ABI { return sframe.ABI(u.Arch.ABI) }
@@ -80,12 +82,13 @@ func (u unit) failed(err error) error { return about(when(u.member != "", "membe
 // units opens a file, or every object in an archive.
 func (s *source) units(f *os.File, size int64) ([]unit, program.Kind, error) {
 	options := program.Options{DebugFile: s.debug, Arch: s.arch}
+	names := budget.NewNames(size)
 	if !ar.Is(f) {
 		p, err := program.Open(f, size, options)
 		if err != nil {
 			return nil, "", err
 		}
-		return []unit{{Program: p, reader: io.NewSectionReader(f, 0, size)}}, p.Kind, nil
+		return []unit{{Program: p, reader: io.NewSectionReader(f, 0, size), names: names}}, p.Kind, nil
 	}
 	archive, err := ar.Open(f, size)
 	if err != nil {
@@ -96,7 +99,7 @@ func (s *source) units(f *os.File, size int64) ([]unit, program.Kind, error) {
 		if s.member != "" && m.Name != s.member {
 			continue
 		}
-		u := unit{member: m.Name, reader: m.SectionReader}
+		u := unit{member: m.Name, reader: m.SectionReader, names: names}
 		if u.Program, err = program.Open(m, m.Size(), options); err == nil && u.Kind == program.Object {
 			units = append(units, u)
 		} else if err != nil && reason.Of(err) == "" {
@@ -128,7 +131,7 @@ func (s *source) generate(a *app, u unit, o convert.Options) (*program.Table, er
 	} else if err != nil {
 		return nil, err
 	}
-	return program.ParseTable(data, report.Addr)
+	return u.ParseTable(data, report.Addr)
 }
 
 // shown is a table to show. Its unit is empty for a bare section.

@@ -19,8 +19,11 @@ func (l *limiter) allows(kind string) bool {
 	return false
 }
 
-func (l *limiter) finish(a *app) {
+func (l *limiter) finish(a *app, omitted int) {
 	if l.hidden != 0 {
 		a.printf("  and %s; -v lists all\n", count(l.hidden, "more range"))
+	}
+	if omitted != 0 {
+		a.printf("  and %s, counted but too many to list\n", count(omitted, "more range"))
 	}
 }

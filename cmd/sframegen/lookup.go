@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/check"
 	"github.com/sframegen/sframegen/internal/program"
 )
@@ -143,6 +144,9 @@ func (p place) answer(query string) answer {
 		r.Section, *r.Address, r.Function, r.Offset = text(section), address(offset), text(name), within
 	}
 	if f, row, ok := p.table.Lookup(p.addr); ok {
+		if p.Program != nil {
+			p.names = budget.NewNames(p.FileSize) // there is no end to questions
+		}
 		r.Found, r.FDE = true, new(p.describe(f))
 		r.Row = claimRules(p.table.Parts[0].ABI(), &check.Claim{Frame: row.Frame, Signal: f.Signal, KeyB: f.KeyB})
 	}

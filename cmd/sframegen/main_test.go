@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"sframegen": 
 
 func TestScripts(t *testing.T) { runScripts(t, "plain") }
 
-var inherited = regexp.MustCompile(`^(HOME|XDG_CACHE_HOME|GO(PATH|CACHE|MODCACHE|FLAGS|PROXY|TOOLCHAIN)|RUSTUP_.*|CARGO_HOME)$`)
+var inherited = regexp.MustCompile(`^(CI|HOME|XDG_CACHE_HOME|GO(PATH|CACHE|MODCACHE|FLAGS|PROXY|TOOLCHAIN)|RUSTUP_.*|CARGO_HOME)$`)
 
 func runScripts(t *testing.T, dir string) {
 	testscript.Run(t, testscript.Params{

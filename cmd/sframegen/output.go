@@ -11,7 +11,6 @@ import (
 	"unicode/utf8"
 
 	"github.com/sframegen/sframegen/internal/check"
-	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -168,9 +167,10 @@ type span struct {
 	End      address `json:"end"`
 }
 
-func spanOf(member string, p *program.Program, start, end uint64) span {
-	section, offset := p.Locate(start)
-	return span{text(member), text(section), text(p.Symbols().Name(start)), address(offset), address(offset + end - start)}
+func (u unit) span(start, end uint64) span {
+	section, offset := u.Locate(start)
+	name := func(s string) text { return text(u.names.Take(s)) }
+	return span{name(u.member), name(section), name(u.Symbols().Name(start)), address(offset), address(offset + end - start)}
 }
 
 func (s span) String() string {

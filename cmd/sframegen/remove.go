@@ -22,7 +22,7 @@ runs. Files are replaced as by convert. A file without a table is skipped.`,
 			w := &rewriter{}
 			w.define(flags, "list files that are not ELF")
 			return func(a *app, args []string) error {
-				if err := w.checkFlags(args); err != nil {
+				if err := w.checkFlags(a, args); err != nil {
 					return err
 				}
 				if err := w.run(a, args, func(in input) (result, error) { return removeFile(a, w, in) }); err != nil {
@@ -71,7 +71,7 @@ func removeFromArchive(dst elfwrite.Destination, in input) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if !slices.ContainsFunc(units, unit.HasTable) {
+	if !slices.ContainsFunc(units, func(u unit) bool { return u.ELF.HasTableHeader() }) {
 		return 0, reason.Refuse(reason.NoTable, "no member has an SFrame table")
 	}
 	archive, err := ar.Open(in.File, in.info.Size())
@@ -81,7 +81,7 @@ func removeFromArchive(dst elfwrite.Destination, in input) (int64, error) {
 	return archive.Rewrite(dst, func(i int) ([]byte, error) {
 		var out splice.Buffer
 		m := archive.Members[i]
-		if f, err := elffile.Open(m, m.Size()); err != nil || !f.IsObject() || !f.HasTable() {
+		if f, err := elffile.Open(m, m.Size()); err != nil || !f.IsObject() || !f.HasTableHeader() {
 			return nil, nil //nolint:nilerr // damage was reported above; other members are kept
 		}
 		_, err := elfwrite.Remove(&out, m, m.Size())

@@ -41,6 +41,7 @@ func (m *measurer) run(a *app, args []string) error {
 		return err
 	}
 	m.pool = parallel.NewPool(m.cores())
+	m.measureSkipped = m.source.skippedMeasurer(a, m.pool)
 	if err := m.batch.run(a, args, func(in input) (result, error) { return m.file(a, in) }); err != nil {
 		return err
 	}
@@ -48,25 +49,40 @@ func (m *measurer) run(a *app, args []string) error {
 		a.printf("%sTotal of %s", when(m.Recursive && !m.verbose, "\n"), count(m.files, "file"))
 		m.total.print(a)
 	}
-	m.summarise(a, "")
+	m.summarise(a, when(m.total.isProjection(), "files without a table count as if converted to v2"))
 	return nil
 }
 
 type statsResult struct {
 	outcome
-	Kind    program.Kind `json:"kind"`
-	Machine string       `json:"machine"`
+	Kind         program.Kind `json:"kind"`
+	Machine      string       `json:"machine"`
+	CodeCoverage float64      `json:"code_coverage"`
 	figures
 
+	code     uint64 // without padding, and with the members that have no CFI
 	measurer *measurer
+}
+
+// coverage is that of the file's own table, or else of the default format.
+func (r *statsResult) coverage() check.Coverage {
+	var total check.Coverage
+	for _, t := range r.Tables {
+		if !t.Generated || t.Format == sframe.V2.String() {
+			total.Covered += t.Unpadded.CoveredCode
+		}
+	}
+	total.Bytes = r.code
+	return total
 }
 
 func (r *statsResult) print(a *app) {
 	m := r.measurer
 	m.files++
 	if m.total.add(&r.figures, string(r.File)); m.Recursive && !m.verbose {
-		t := &r.Tables[0]
-		a.printf("%s %7s %10s %s  %s%s\n", bar(t.Right, t.CFI), percent(t.Right, t.CFI), byteSize(t.TableSize), t.Format, r.File, when(t.Generated, " (no table yet)"))
+		t, code := &r.Tables[0], r.coverage()
+		a.printf("%s %7s of code %7s of CFI %10s %s  %s%s\n", bar(code.Covered, code.Bytes), percent(code.Covered, code.Bytes),
+			percent(t.Right, t.CFI), byteSize(t.TableSize), t.Format, r.File, when(t.Generated, " (no table yet)"))
 		return
 	}
 	a.printf("%s: %s", r.File, r.Machine)
@@ -85,13 +101,17 @@ func (m *measurer) file(a *app, in input) (result, error) {
 		if err != nil && (u.member == "" || reason.Of(err) == "") {
 			return nil, u.failed(err)
 		}
-		if err == nil {
-			r.add(f, u.member)
+		if err != nil {
+			r.code += check.CoverageAsIs(a.ctx, m.pool, u.Program).Bytes
+			continue
 		}
+		r.add(f, u.member)
+		r.code += f.Tables[0].Unpadded.CodeBytes
 	}
 	if len(r.Tables) == 0 {
 		return nil, reason.Refuse(reason.NoCFI, "no member of the archive is an object with CFI")
 	}
+	r.CodeCoverage = shareOf(r.coverage()).CodeCoverage
 	return r, nil
 }
 
@@ -108,7 +128,7 @@ func (m *measurer) measure(a *app, u unit) (*figures, error) {
 	} else if cfiErr != nil {
 		return nil, cfiErr
 	}
-	code, err := check.MeasureCode(u.Program)
+	code, err := check.MeasureCode(a.ctx, m.pool, u.Program)
 	if err != nil {
 		return nil, err
 	}

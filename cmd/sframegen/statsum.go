@@ -25,14 +25,15 @@ type tableFigures struct {
 	Coverage     float64 `json:"coverage"`
 	CodeCoverage float64 `json:"code_coverage"`
 	judged
-	CoveredCode  uint64 `json:"covered_code_bytes"`
-	TableSize    int    `json:"table_size"`
-	CompactSize  int    `json:"compact_size,omitempty"`
-	FDEs         uint64 `json:"fdes"`
-	Rows         uint64 `json:"rows"`
-	OffsetWidths widths `json:"offset_widths"`
-	WordWidths   widths `json:"word_widths"`
-	Uncovered    losses `json:"uncovered"`
+	CoveredCode  uint64    `json:"covered_code_bytes"`
+	Unpadded     codeShare `json:"without_padding"`
+	TableSize    int       `json:"table_size"`
+	CompactSize  int       `json:"compact_size,omitempty"`
+	FDEs         uint64    `json:"fdes"`
+	Rows         uint64    `json:"rows"`
+	OffsetWidths widths    `json:"offset_widths"`
+	WordWidths   widths    `json:"word_widths"`
+	Uncovered    losses    `json:"uncovered"`
 
 	// Of the files that this sum is over.
 	code, cfiSize uint64
@@ -48,10 +49,14 @@ func newFigures(code *check.Code, callSitesOnly bool) *figures {
 
 func newTableFigures(m *check.Figures, code *check.Code, version sframe.Version, generated bool) tableFigures {
 	return tableFigures{
-		Format: version.String(), Generated: generated, judged: judged(m.Bytes), CoveredCode: m.CoveredCode,
+		Format: version.String(), Generated: generated, judged: judged(m.Bytes), CoveredCode: m.CoveredCode, Unpadded: shareOf(m.Unpadded),
 		TableSize: m.Size, FDEs: m.FDEs, Rows: m.Rows, OffsetWidths: m.Offsets, WordWidths: m.Words, Uncovered: m.Losses,
 		code: code.Bytes, cfiSize: code.CFISize,
 	}
+}
+
+func (f *figures) isProjection() bool {
+	return slices.ContainsFunc(f.Tables, func(t tableFigures) bool { return t.Generated })
 }
 
 // add sums other into f. Its functions are named with where they are from.
@@ -79,6 +84,9 @@ func (t *tableFigures) add(other *tableFigures, from string) {
 	t.TableSize, t.CompactSize, t.compactedSize = t.TableSize+other.TableSize, t.CompactSize+other.CompactSize, t.compactedSize+other.compactedSize
 	t.FDEs, t.Rows = t.FDEs+other.FDEs, t.Rows+other.Rows
 	t.Coverage, t.CodeCoverage = ratio(t.Right, t.CFI), ratio(t.CoveredCode, t.code)
+	unpadded := t.Unpadded.coverage()
+	unpadded.Add(other.Unpadded.coverage())
+	t.Unpadded = shareOf(unpadded)
 	for i := range t.OffsetWidths {
 		t.OffsetWidths[i] += other.OffsetWidths[i]
 		t.WordWidths[i] += other.WordWidths[i]

@@ -70,8 +70,9 @@ func (f *figures) print(a *app) {
 	a.printf("  without CFI    %10s%s\n", byteSize(f.WithoutCFI.Bytes), when(f.WithoutCFI.Bytes != 0, "  "+f.WithoutCFI.examples()))
 	for _, t := range f.Tables {
 		a.printf("  %s %s\n", t.Format, cmp.Or(when(t.Generated, "would give"), "table"))
+		code := t.Unpadded
+		a.printf("    of all code  %10s  %s\n", percent(code.CoveredCode, code.CodeBytes), bar(code.CoveredCode, code.CodeBytes))
 		a.printf("    of CFI       %10s  %s\n", percent(t.Right, t.CFI), bar(t.Right, t.CFI))
-		a.printf("    of all code  %10s  %s\n", percent(t.CoveredCode, t.code), bar(t.CoveredCode, t.code))
 		if a.printf("    size         %10s", byteSize(t.TableSize)); t.cfiSize != 0 {
 			a.printf("  %s %.2f of %s", bar(uint64(t.TableSize), t.cfiSize), float64(t.TableSize)/float64(t.cfiSize), source)
 		}

@@ -30,7 +30,7 @@ a table.`,
 		define: func(flags *pflag.FlagSet) runner {
 			v := &verifier{}
 			flags.BoolVar(&v.options.CrossCheck, "cross-check", false, "also ask delve's evaluator, which shares no code with ours")
-			v.minCoverage.define(flags)
+			coverageFlags(flags, &v.minCoverage, &v.minCodeCoverage)
 			v.source.debugFileFlag(flags)
 			v.define(flags, "list every range that is not right, and files that are not ELF")
 			return v.run
@@ -44,8 +44,9 @@ type verifier struct {
 	source      source
 	minCoverage minCoverage
 
-	mu    sync.Mutex
-	total check.Bytes
+	mu     sync.Mutex
+	total  check.Bytes
+	tables int // files that have one
 }
 
 func (v *verifier) run(a *app, args []string) error {
@@ -53,10 +54,14 @@ func (v *verifier) run(a *app, args []string) error {
 		return err
 	}
 	v.options.Pool = parallel.NewPool(v.cores())
+	v.measureSkipped = v.source.skippedMeasurer(a, v.options.Pool)
 	if err := v.batch.run(a, args, func(in input) (result, error) { return v.file(a, in) }); err != nil {
 		return err
 	}
-	v.summarise(a, describeBytes(v.total))
+	v.summarise(a, when(v.tables != 0, describeBytes(v.total)))
+	if v.Recursive && v.tables == 0 {
+		a.note("warning: no SFrame table was found in any file, so nothing was verified")
+	}
 	return nil
 }
 
@@ -77,13 +82,15 @@ func describeBytes(b check.Bytes) string {
 
 type verifyResult struct {
 	outcome
-	Kind     program.Kind `json:"kind"`
-	Machine  string       `json:"machine"`
-	Format   string       `json:"format,omitempty"`
-	Coverage float64      `json:"coverage"`
+	Kind    program.Kind `json:"kind"`
+	Machine string       `json:"machine"`
+	Format  string       `json:"format,omitempty"`
+	codeShare
+	Coverage float64 `json:"coverage"`
 	judged
 	Faults     []text       `json:"faults"`
 	Findings   []finding    `json:"findings"`
+	Omitted    int          `json:"omitted,omitempty"`
 	CrossCheck *crossResult `json:"cross_check,omitempty"`
 
 	verbose bool
@@ -107,7 +114,7 @@ type crossResult struct {
 type mismatch struct {
 	span
 	Differs string `json:"differs"`
-	Table   *rules `json:"table"`
+	Table   *rules `json:"table,omitempty"`
 }
 
 func (v *verifier) file(a *app, in input) (result, error) {
@@ -125,7 +132,7 @@ func (v *verifier) file(a *app, in input) (result, error) {
 	}
 	if !slices.ContainsFunc(units, unit.HasTable) && !in.entry.Named {
 		// In a tree, a file that could have a table matters only to --min-coverage.
-		if _, err := units[0].CFI(); err != nil && kind != program.Archive || v.minCoverage == 0 {
+		if _, err := units[0].CFI(); err != nil && kind != program.Archive || v.minCoverage.percent == 0 {
 			return nil, cmp.Or(err, reason.Refuse(reason.NoTable, "no SFrame table"))
 		}
 	}
@@ -134,10 +141,13 @@ func (v *verifier) file(a *app, in input) (result, error) {
 	}
 	r.Coverage, r.Message = ratio(r.Right, r.CFI), v.minCoverage.missedBy(r.Right, r.CFI)
 	r.found = r.Wrong != 0 || len(r.Faults) != 0 || r.Message != "" || r.CrossCheck != nil && len(r.CrossCheck.Mismatches) != 0
-	r.Outcome = cmp.Or(when(r.found, "failed"), "passed")
+	r.Outcome = cmp.Or(when(r.found, outcomeFailed), outcomePassed)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.total.Add(check.Bytes(r.judged))
+	if slices.ContainsFunc(units, unit.HasTable) {
+		v.tables++
+	}
 	return r, nil
 }
 
@@ -176,7 +186,10 @@ func (v *verifier) judge(a *app, r *verifyResult, units []unit) error {
 
 func (r *verifyResult) add(u unit, v *check.Verdict, hasTable, all bool) {
 	(*check.Bytes)(&r.judged).Add(v.Bytes)
-	prefix := when(u.member != "", u.member+": ")
+	code := r.coverage()
+	code.Add(v.Code)
+	r.codeShare = shareOf(code)
+	prefix := when(u.member != "", u.names.Take(u.member)+": ")
 	if !hasTable {
 		if u.member != "" && v.Missing != 0 {
 			r.Warnings = append(r.Warnings, text(prefix+"no SFrame table"))
@@ -189,21 +202,26 @@ func (r *verifyResult) add(u unit, v *check.Verdict, hasTable, all bool) {
 	for _, warning := range v.Warnings {
 		r.Warnings = append(r.Warnings, text(prefix+warning))
 	}
+	r.Omitted += v.Omitted
 	for _, f := range v.Findings {
 		if all || r.verbose || f.Kind == check.Wrong || f.Kind == check.Missing {
-			r.Findings = append(r.Findings, finding{f.Kind, spanOf(u.member, u.Program, f.Start, f.End), f.Reason, truthRules(u.abi(), f.CFI), claimRules(u.abi(), f.Table)})
+			r.Findings = append(r.Findings, finding{f.Kind, u.span(f.Start, f.End), f.Reason, truthRules(u.abi(), f.CFI), claimRules(u.abi(), f.Table)})
 		}
 	}
 	if c := r.CrossCheck; c != nil {
 		c.Judged, c.Sampled, c.Unjudged = c.Judged+v.Cross.Judged, c.Sampled+v.Cross.Sampled, c.Unjudged+v.Cross.Unjudged
 		for _, m := range v.Cross.Mismatches {
-			c.Mismatches = append(c.Mismatches, mismatch{spanOf(u.member, u.Program, m.Start, m.End), m.What, frameRules(u.abi(), m.Table)})
+			shown := mismatch{span: u.span(m.Start, m.End), Differs: m.What}
+			if m.Table != nil {
+				shown.Table = frameRules(u.abi(), *m.Table)
+			}
+			c.Mismatches = append(c.Mismatches, shown)
 		}
 	}
 }
 
 func (r *verifyResult) print(a *app) {
-	a.printf("%s: %s, %s%s of CFI covered; %s\n", r.File, r.Outcome, when(r.Format != "", r.Format+", "), percent(r.Right, r.CFI), describeBytes(check.Bytes(r.judged)))
+	a.printf("%s: %s, %s%s; %s\n", r.File, r.Outcome, when(r.Format != "", r.Format+", "), r.beside(r.Right, r.CFI), describeBytes(check.Bytes(r.judged)))
 	if r.Message != "" {
 		a.printf("  %s\n", r.Message)
 	}
@@ -220,10 +238,14 @@ func (r *verifyResult) print(a *app) {
 		a.printf("  cross-check: %s judged, %d sampled, %d could not be judged; %s\n",
 			count(c.Judged, "function"), c.Sampled, c.Unjudged, count(len(c.Mismatches), "disagreement"))
 		for _, m := range c.Mismatches {
-			if lines.allows("delve") {
+			switch {
+			case !lines.allows("delve"):
+			case m.Table == nil:
+				a.printf("  only the second reader finds the FDE at %s\n", m.span)
+			default:
 				a.printf("  delve disagrees on %s at %s\n    table: %s\n", m.Differs, m.span, m.Table)
 			}
 		}
 	}
-	lines.finish(a)
+	lines.finish(a, r.Omitted)
 }

@@ -93,7 +93,7 @@ func TestNeverWrongOrPoorerThanGNU(t *testing.T) {
 		gnu := fixture.Must(p.Table())
 		ours := fixture.Must(open(converted(in, convert.Options{Version: gnu.Parts[0].Version(), MoveHeaders: true})).Table())
 		var gnuWrong []string
-		for _, d := range fixture.Must(check.Diff(p, gnu, ours)) {
+		for _, d := range fixture.Must(check.Diff(context.Background(), parallel.NewPool(1), p, gnu, ours)).Differences {
 			if d.B == nil || d.Supported != "b" && d.CFI != nil {
 				t.Errorf("%s at %#x: %s, the CFI supports %s", name, d.Start, d.Kind(), d.Supported)
 			} else if d.A != nil {
@@ -136,10 +136,13 @@ func TestReleasedFilesStayUsable(t *testing.T) {
 		t.Fatal("no files")
 	}
 	for _, path := range paths {
-		in := fixture.Must(os.ReadFile(path))
+		in, room := fixture.Must(os.ReadFile(path)), 200
+		if filepath.Base(path) == "1-v3-front-page" {
+			room = 2 * 4096 // a static program now gets a loader's layout
+		}
 		for _, file := range [][]byte{in, converted(in, convert.Options{Version: sframe.V2}), converted(in, convert.Options{Version: sframe.V3})} {
 			p := open(file)
-			if v := verify(p, fixture.Must(p.Table())); v.Wrong+v.Missing != 0 || v.Faults != nil || len(file) > len(in)+200 {
+			if v := verify(p, fixture.Must(p.Table())); v.Wrong+v.Missing != 0 || v.Faults != nil || len(file) > len(in)+room {
 				t.Errorf("%s: %+v, %v; %d bytes, was %d", path, v.Bytes, v.Faults, len(file), len(in))
 			}
 		}
@@ -147,6 +150,29 @@ func TestReleasedFilesStayUsable(t *testing.T) {
 		if fixture.Must(elfwrite.Remove(&out, bytes.NewReader(in), int64(len(in)))); open(out.Bytes).HasTable() {
 			t.Errorf("%s: the table is still there", path)
 		}
+	}
+}
+
+// The second reader must not depend on the first one's list of functions.
+func TestCrossCheckFindsWhatTheFirstReaderDrops(t *testing.T) {
+	p := open(converted(fixture.Read(t, "hello-x86_64"), convert.Options{}))
+	table, source := fixture.Must(p.Table()), fixture.Must(p.CFI())
+	dropped := source.Funcs[3]
+	source.Funcs = slices.Delete(source.Funcs, 3, 4)
+	got := verify(p, table).Cross.Mismatches
+	if len(got) != 1 || got[0].What != "FDE" || got[0].Start != dropped.Start || got[0].End != dropped.End {
+		t.Errorf("got %+v, want the FDE of %+v", got, dropped)
+	}
+}
+
+func TestFDEWithoutRowsBreaksTheKernelsRule(t *testing.T) {
+	file := converted(fixture.Read(t, "hello-x86_64"), convert.Options{Version: sframe.V3})
+	p := open(file)
+	header := fixture.Must(p.Table()).Parts[0].Header
+	file[p.ELF.TableSection().Off+header.RowsAt()] = 0 // the first FDE's count of rows
+	faults := strings.Join(verify(p, fixture.Must(p.Table())).Faults, "\n")
+	if !strings.Contains(faults, "the format allows that, but the proposed Linux kernel unwinder") {
+		t.Error(faults)
 	}
 }
 
@@ -163,10 +189,10 @@ func FuzzVerify(f *testing.F) {
 		if err != nil {
 			return
 		}
-		_, _ = check.MeasureCode(p)
+		_, _ = check.MeasureCode(context.Background(), parallel.NewPool(1), p)
 		_, _ = check.MeasureTable(context.Background(), p, table, check.Options{Pool: parallel.NewPool(1), CrossCheck: true})
-		if differences, _ := check.Diff(p, table, table); len(differences) != 0 {
-			t.Fatalf("a table differs from itself: %+v", differences[0])
+		if c, err := check.Diff(context.Background(), parallel.NewPool(1), p, table, table); err == nil && len(c.Differences) != 0 {
+			t.Fatalf("a table differs from itself: %+v", c.Differences[0])
 		}
 	})
 }

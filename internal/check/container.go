@@ -110,7 +110,7 @@ func (a *auditor) funcs(part *program.Part) {
 		} else {
 			spread = spread || segment != firstSegment
 		}
-		a.function(i, f)
+		a.function(i, f, wire.ForVersion(part.Header.Version))
 	}
 	if total != uint64(part.Header.NumRows) {
 		a.fault("the header counts %d rows, the FDEs %d", part.Header.NumRows, total)
@@ -120,12 +120,14 @@ func (a *auditor) funcs(part *program.Part) {
 	}
 }
 
-func (a *auditor) function(i int, f sframe.Func) {
+func (a *auditor) function(i int, f sframe.Func, layout *wire.Layout) {
 	limit := f.Size
 	if f.Repeat != 0 {
 		limit = uint32(f.Repeat)
 	}
 	switch {
+	case len(a.rows) == 0 && layout.Outermost:
+		a.fault("FDE %d at %s has no rows; the format allows that, but the proposed Linux kernel unwinder rejects the whole table for it", i, a.Place(f.Start))
 	case len(a.rows) == 0:
 		a.fault("FDE %d at %s has no rows", i, a.Place(f.Start))
 	case uint64(len(a.rows)) > uint64(f.Size):

@@ -1,10 +1,14 @@
 package check
 
 import (
+	"context"
 	"errors"
 	"math"
 	"slices"
 
+	"github.com/sframegen/sframegen/internal/budget"
+	"github.com/sframegen/sframegen/internal/gaps"
+	"github.com/sframegen/sframegen/internal/parallel"
 	"github.com/sframegen/sframegen/internal/program"
 )
 
@@ -29,6 +33,46 @@ func (d *Difference) Kind() string {
 	return "disagree"
 }
 
+// Comparison is the result of Diff.
+type Comparison struct {
+	OnlyA, OnlyB, Disagree uint64 // bytes
+	Differences            []Difference
+	Omitted                int // differences that were only counted, because there are so many
+
+	last   Difference // kept or not
+	isKept bool
+	room   int               // for differences of each sort
+	kept   map[[2]string]int // by kind and support
+}
+
+// note counts a difference and keeps it, joined to the last one where that hides nothing.
+func (c *Comparison) note(d Difference) {
+	switch size := d.End - d.Start; {
+	case d.B == nil:
+		c.OnlyA += size
+	case d.A == nil:
+		c.OnlyB += size
+	default:
+		c.Disagree += size
+	}
+	if c.last.continuesWith(&d) {
+		c.last.End = d.End
+		if c.isKept {
+			c.Differences[len(c.Differences)-1].End = d.End
+		}
+		return
+	}
+	d.A, d.B, d.CFI = clone(d.A), clone(d.B), clone(d.CFI)
+	sort := [2]string{d.Kind(), d.Supported}
+	c.last, c.isKept = d, c.kept[sort] < c.room
+	if c.isKept {
+		c.kept[sort]++
+		c.Differences = append(c.Differences, d)
+	} else {
+		c.Omitted++
+	}
+}
+
 // SameCode returns an error if two files cannot be compared address by address.
 func SameCode(a, b *program.Program) error {
 	if a.Arch != b.Arch || a.Kind != b.Kind {
@@ -42,15 +86,19 @@ func SameCode(a, b *program.Program) error {
 }
 
 // Diff compares two tables of p's code. It passes over padding that only one
-// covers, which is all that joining functions changes.
-func Diff(p *program.Program, a, b *program.Table) ([]Difference, error) {
-	source, err := cfiOrNone(p)
+// covers, as joined functions and return addresses do.
+func Diff(ctx context.Context, pool *parallel.Pool, p *program.Program, a, b *program.Table) (*Comparison, error) {
+	source, err := p.CFIOrNone()
+	if err != nil {
+		return nil, err
+	}
+	survey, err := gaps.Take(ctx, pool, p, source.Funcs)
 	if err != nil {
 		return nil, err
 	}
 	tableA, tableB, truths := newIndex(a).cursor(0), newIndex(b).cursor(0), cfiCursor{arch: p.Arch, funcs: source.Funcs}
 	padding := p.NewPaddingReader()
-	var all []Difference
+	c := &Comparison{room: budget.Findings(len(source.Funcs), p.Segments.Size()), kept: map[[2]string]int{}}
 	for pc, segmentEnd := codeAfter(p, 0); pc != math.MaxUint64; {
 		claimA, endA := tableA.at(pc)
 		claimB, endB := tableB.at(pc)
@@ -62,7 +110,7 @@ func Diff(p *program.Program, a, b *program.Table) ([]Difference, error) {
 		switch {
 		case claimA == nil && claimB == nil,
 			claimA != nil && claimB != nil && sameMeaning(p.Arch, claimA, claimB, tableA.layout.Signal && tableB.layout.Signal),
-			truth == nil && padding.IsPadding(d.Start, d.End):
+			truth == nil && (!survey.Bare.Overlaps(d.Start, d.End) || padding.IsPadding(d.Start, d.End)):
 			continue
 		case !truth.known():
 			d.Supported = "unknown"
@@ -71,14 +119,9 @@ func Diff(p *program.Program, a, b *program.Table) ([]Difference, error) {
 		case claimB != nil && truth.supports(p.Arch, claimB, tableB.layout.Signal):
 			d.Supported = "b"
 		}
-		if n := len(all); n != 0 && all[n-1].continuesWith(&d) {
-			all[n-1].End = d.End
-			continue
-		}
-		d.A, d.B, d.CFI = clone(d.A), clone(d.B), clone(d.CFI)
-		all = append(all, d)
+		c.note(d)
 	}
-	return all, padding.Err()
+	return c, padding.Err()
 }
 
 func (d *Difference) continuesWith(next *Difference) bool {

@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sframegen/sframegen/internal/gaps"
+	"github.com/sframegen/sframegen/internal/parallel"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/wire"
 )
@@ -71,24 +73,24 @@ type Code struct {
 }
 
 // MeasureCode finds the code that has no CFI.
-func MeasureCode(p *program.Program) (*Code, error) {
-	source, err := cfiOrNone(p)
+func MeasureCode(ctx context.Context, pool *parallel.Pool, p *program.Program) (*Code, error) {
+	source, err := p.CFIOrNone()
 	if err != nil {
 		return nil, err
 	}
-	c := &Code{Bytes: p.Text.Size(), Functions: len(source.Funcs), CFISize: source.Size, CFISource: source.Source}
-	padding, lost := p.NewPaddingReader(), map[uint64]uint64{}
-	for _, text := range p.Text {
-		for start, end := range source.Gaps(text.Start, text.End) {
-			n := padding.Leading(start, end)
-			c.Padding += n
-			for at := start + n; at < end; at += lost[at] { // one gap may hold many functions
-				lost[at] = min(end, p.Symbols().Next(at)) - at
-			}
+	survey, err := gaps.Take(ctx, pool, p, source.Funcs)
+	if err != nil {
+		return nil, err
+	}
+	c := &Code{Bytes: p.Text.Size(), Padding: survey.PaddingBytes, Functions: len(source.Funcs), CFISize: source.Size, CFISource: source.Source}
+	lost := map[uint64]uint64{}
+	for _, bare := range survey.Bare {
+		for at := bare.Start; at < bare.End; at += lost[at] { // one gap may hold many functions
+			lost[at] = min(bare.End, p.Symbols().Next(at)) - at
 		}
 	}
 	c.WithoutCFI = newLoss(p, "no-cfi", lost)
-	return c, padding.Err()
+	return c, nil
 }
 
 // Figures describe one table.
@@ -96,7 +98,8 @@ type Figures struct {
 	Bytes
 	Size        int
 	FDEs, Rows  uint64
-	CoveredCode uint64    // of Code.Bytes
+	CoveredCode uint64 // of Code.Bytes
+	Unpadded    Coverage
 	Offsets     [3]uint64 // rows with start offsets of 1, 2 and 4 bytes
 	Words       [3]uint64 // rows with data words of those widths
 	Losses      []Loss
@@ -104,19 +107,17 @@ type Figures struct {
 
 // MeasureTable judges a table of p and counts its parts.
 func MeasureTable(ctx context.Context, p *program.Program, t *program.Table, o Options) (*Figures, error) {
-	v, err := Verify(ctx, p, t, o)
+	v, all, err := verify(ctx, p, t, o)
 	if err != nil {
 		return nil, err
 	}
-	f := &Figures{Bytes: v.Bytes, Size: t.Size, CoveredCode: newIndex(t).coveredIn(p.Text)}
+	f := &Figures{Bytes: v.Bytes, Size: t.Size, Unpadded: v.Code, CoveredCode: newIndex(t).coveredIn(p.Text)}
 	lost := map[string]map[uint64]uint64{}
-	for _, finding := range v.Findings {
-		if why := cmp.Or(finding.Reason, string(finding.Kind)); finding.CFI != nil {
-			if lost[why] == nil {
-				lost[why] = map[uint64]uint64{}
-			}
-			lost[why][finding.CFI.FuncStart] += finding.End - finding.Start
+	for _, l := range all {
+		if lost[l.reason] == nil {
+			lost[l.reason] = map[uint64]uint64{}
 		}
+		lost[l.reason][l.funcStart] += l.bytes
 	}
 	for why := range lost {
 		f.Losses = append(f.Losses, newLoss(p, why, lost[why]))
@@ -141,4 +142,19 @@ func (f *Figures) countWidths(part *program.Part) {
 			at += 1 + wire.WordBytes(area[at]) + 1<<code
 		}
 	}
+}
+
+// CoverageAsIs measures a file with the table that it has, if any. What cannot be
+// read counts as code without a row.
+func CoverageAsIs(ctx context.Context, pool *parallel.Pool, p *program.Program) Coverage {
+	if table, err := p.Table(); err == nil {
+		if v, err := Verify(ctx, p, table, Options{Pool: pool, Bare: true}); err == nil {
+			return v.Code
+		}
+	}
+	survey, err := gaps.OfProgram(ctx, pool, p)
+	if err != nil {
+		return Coverage{Bytes: p.Text.Size()}
+	}
+	return Coverage{Bytes: survey.CodeBytes}
 }

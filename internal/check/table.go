@@ -105,10 +105,8 @@ func (c *tableCursor) load(e *indexEntry) {
 	rows, err := part.Rows(c.rows[:0], int(e.fde))
 	if err != nil {
 		rows = rows[:0] // the container check reports it
-	} else if len(rows) == 0 {
-		if _, row, ok := part.Lookup(e.Start); ok {
-			rows = append(rows, row)
-		}
+	} else if len(rows) == 0 && wire.ForVersion(part.Header.Version).Outermost && !e.Signal && !e.Flexible {
+		rows = append(rows, sframe.Row{Frame: sframe.Frame{RA: sframe.Rule{Base: sframe.Undefined}}})
 	}
 	if e.Repeat != 0 {
 		rows = rows[:min(len(rows), math.MaxUint8)]

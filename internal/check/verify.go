@@ -1,14 +1,16 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
 
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/crosscheck"
+	"github.com/sframegen/sframegen/internal/gaps"
 	"github.com/sframegen/sframegen/internal/parallel"
 	"github.com/sframegen/sframegen/internal/program"
-	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -49,7 +51,34 @@ type Verdict struct {
 	Faults   []string // broken rules of the container
 	Warnings []string
 	Findings []Finding // by address
+	Omitted  int       // findings that were only counted, because there are so many
 	Cross    *crosscheck.Result
+	Code     Coverage
+}
+
+// Coverage is the share of all code, padding apart, that has a row which is not known to be wrong.
+type Coverage struct{ Bytes, Covered uint64 }
+
+// Add adds other to c.
+func (c *Coverage) Add(other Coverage) {
+	c.Bytes += other.Bytes
+	c.Covered += other.Covered
+}
+
+// shard judges a run of functions, and the gaps behind them.
+type shard struct {
+	Verdict
+	survey *gaps.Survey
+	last   Finding // kept or not
+	isKept bool
+	room   map[Kind]int // for more findings
+	lost   []lostBytes
+}
+
+// lostBytes is how much of one function has no right row for one reason.
+type lostBytes struct {
+	reason           string
+	funcStart, bytes uint64
 }
 
 // Options adjust Verify.
@@ -61,27 +90,28 @@ type Options struct {
 
 const shardSize = 2048
 
-// cfiOrNone treats a file without CFI as one in which nothing can be judged.
-func cfiOrNone(p *program.Program) (*program.CFI, error) {
-	source, err := p.CFI()
-	if why := reason.Of(err); why == reason.NoCFI || why == reason.GoProgram {
-		return &program.CFI{Warnings: []string{err.Error()}}, nil
-	}
-	return source, err
-}
-
 // Verify checks the container, and every address against the CFI.
 func Verify(ctx context.Context, p *program.Program, t *program.Table, o Options) (*Verdict, error) {
-	source, err := cfiOrNone(p)
+	v, _, err := verify(ctx, p, t, o)
+	return v, err
+}
+
+func verify(ctx context.Context, p *program.Program, t *program.Table, o Options) (*Verdict, []lostBytes, error) {
+	source, err := p.CFIOrNone()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	v, x := &Verdict{}, newIndex(t)
+	survey, err := gaps.Take(ctx, o.Pool, p, source.Funcs)
+	if err != nil {
+		return nil, nil, err
+	}
+	v, x := &Verdict{Code: Coverage{Bytes: survey.CodeBytes}}, newIndex(t)
 	var second *crosscheck.Checker
 	if o.CrossCheck {
-		second, v.Cross = crosscheck.New(p.Arch, source.Raw), &crosscheck.Result{}
+		second = crosscheck.New(p, source)
+		v.Cross = second.Overlooked()
 	}
-	shards := make([]Verdict, max(1, (len(source.Funcs)+shardSize-1)/shardSize))
+	shards := make([]shard, max(1, (len(source.Funcs)+shardSize-1)/shardSize))
 	err = o.Pool.Each(ctx, len(shards)+1, func(i int) error {
 		if i--; i < 0 {
 			v.Faults, v.Warnings = audit(p, t, !o.Bare)
@@ -94,6 +124,7 @@ func Verify(ctx context.Context, p *program.Program, t *program.Table, o Options
 		if len(funcs) > shardSize {
 			funcs, to = funcs[:shardSize], funcs[shardSize].Start
 		}
+		shards[i].survey = survey
 		shards[i].compare(p, x, funcs, from, to)
 		if second != nil {
 			shards[i].Cross = second.Check(funcs, x.cursor(from).frameAt)
@@ -101,16 +132,22 @@ func Verify(ctx context.Context, p *program.Program, t *program.Table, o Options
 		return nil
 	})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
+	var lost []lostBytes
 	for i := range shards {
-		v.Add(shards[i].Bytes)
-		if v.Findings = append(v.Findings, shards[i].Findings...); second != nil {
-			v.Cross.Add(shards[i].Cross)
+		s := &shards[i]
+		v.Add(s.Bytes)
+		v.Code.Covered += s.Right + s.Code.Covered
+		v.Findings = append(v.Findings, s.Findings...)
+		v.Omitted += s.Omitted
+		lost = append(lost, s.lost...)
+		if second != nil {
+			v.Cross.Add(s.Cross)
 		}
 	}
 	v.Warnings = slices.Concat(v.Warnings, source.Warnings)
-	return v, nil
+	return v, lost, nil
 }
 
 func (c *tableCursor) frameAt(pc uint64) (*sframe.Frame, uint64) {
@@ -130,7 +167,13 @@ func codeAfter(p *program.Program, pc uint64) (start, end uint64) {
 	return math.MaxUint64, math.MaxUint64
 }
 
-func (v *Verdict) compare(p *program.Program, x *index, funcs []program.Func, from, to uint64) {
+func (v *shard) compare(p *program.Program, x *index, funcs []program.Func, from, to uint64) {
+	code := uint64(0)
+	for part := range p.Segments.Within(from, to) {
+		code += part.End - part.Start
+	}
+	room := budget.Findings(len(funcs), code)
+	v.room = map[Kind]int{Wrong: room, Missing: room, Inexpressible: room, Unjudged: room}
 	table, source := x.cursor(from), cfiCursor{arch: p.Arch, funcs: funcs}
 	for pc, segmentEnd := codeAfter(p, from); pc < to; {
 		truth, truthEnd := source.at(pc)
@@ -149,6 +192,11 @@ func (v *Verdict) compare(p *program.Program, x *index, funcs []program.Func, fr
 			}
 		case !truth.known():
 			v.note(&v.Unjudged, Finding{Kind: Unjudged, Start: pc, End: end, Table: claim})
+			if truth != nil {
+				v.Code.Covered += end - pc
+			} else {
+				v.Code.Covered += v.survey.BareWithin(pc, end)
+			}
 		case truth.supports(p.Arch, claim, x.layout.Signal):
 			v.Right += end - pc
 		default:
@@ -161,18 +209,44 @@ func (v *Verdict) compare(p *program.Program, x *index, funcs []program.Func, fr
 }
 
 // note counts a finding and keeps it, joined to the last one where that hides nothing.
-func (v *Verdict) note(counter *uint64, f Finding) {
+func (v *shard) note(counter *uint64, f Finding) {
 	*counter += f.End - f.Start
-	if n := len(v.Findings); n != 0 {
-		last := &v.Findings[n-1]
-		if last.End == f.Start && last.Kind == f.Kind && last.Reason == f.Reason &&
-			(f.CFI == nil || last.CFI.FuncStart == f.CFI.FuncStart) && (f.Kind != Wrong || *last.CFI == *f.CFI && *last.Table == *f.Table) {
-			last.End = f.End
+	if f.CFI != nil {
+		v.lose(cmp.Or(f.Reason, string(f.Kind)), f.CFI.FuncStart, f.End-f.Start)
+	}
+	if v.last.continuesWith(&f) {
+		v.last.End = f.End
+		if v.isKept {
+			v.Findings[len(v.Findings)-1].End = f.End
+		}
+		return
+	}
+	f.CFI, f.Table = clone(f.CFI), clone(f.Table)
+	v.last, v.isKept = f, v.room[f.Kind] > 0
+	if v.isKept {
+		v.room[f.Kind]--
+		v.Findings = append(v.Findings, f)
+	} else {
+		v.Omitted++
+	}
+}
+
+func (f *Finding) continuesWith(next *Finding) bool {
+	if f.End != next.Start || f.Kind != next.Kind || f.Reason != next.Reason {
+		return false
+	}
+	sameFunction := next.CFI == nil || f.CFI.FuncStart == next.CFI.FuncStart
+	return sameFunction && (f.Kind != Wrong || *f.CFI == *next.CFI && *f.Table == *next.Table)
+}
+
+func (v *shard) lose(reason string, funcStart, bytes uint64) {
+	for i := len(v.lost) - 1; i >= 0 && v.lost[i].funcStart == funcStart; i-- {
+		if v.lost[i].reason == reason {
+			v.lost[i].bytes += bytes
 			return
 		}
 	}
-	f.CFI, f.Table = clone(f.CFI), clone(f.Table)
-	v.Findings = append(v.Findings, f)
+	v.lost = append(v.lost, lostBytes{reason, funcStart, bytes})
 }
 
 // clone copies what a cursor lent.

@@ -6,8 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 
 	"github.com/sframegen/sframegen/cfi"
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/reason"
 )
 
@@ -15,7 +17,10 @@ import (
 type Table struct {
 	Entries  []Entry // sorted, without overlaps, each within a code section
 	Size     uint64  // of __unwind_info and __eh_frame
+	Source   string  // the sections that it came from
 	Warnings []string
+	// MayOverlap is set if the entries are the FDEs of __eh_frame as they are.
+	MayOverlap bool
 }
 
 // Entry is one function.
@@ -28,11 +33,14 @@ const maxWarnings = 100
 
 // Read decodes __unwind_info.
 func (m *Image) Read() (*Table, error) {
-	section := m.file.Section("__unwind_info")
-	if section == nil {
-		return nil, reason.Refuse(reason.NoCFI, "no __unwind_info section: only linked Mach-O files have one")
+	if m.isObject {
+		return nil, reason.Refuse(reason.NoCFI, "a Mach-O object: only linked Mach-O files can be read")
 	}
-	data, err := m.read(section.Name, uint64(section.Offset), section.Size)
+	section := m.section("__unwind_info")
+	if section == nil {
+		return m.readDWARFAlone()
+	}
+	data, err := m.read(section.name, section.place)
 	if err != nil {
 		return nil, err
 	}
@@ -40,11 +48,14 @@ func (m *Image) Read() (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := budget.Functions.Check(uint64(len(entries)), m.slice.Size()); err != nil {
+		return nil, err
+	}
 	starts, err := m.functionStarts()
 	if err != nil {
 		return nil, err
 	}
-	t := translator{Image: m, table: &Table{Size: section.Size}}
+	t := translator{Image: m, table: &Table{Size: section.size, Source: "__unwind_info + __eh_frame"}}
 	if err := t.readDWARF(); err != nil {
 		return nil, err
 	}
@@ -66,13 +77,27 @@ func (m *Image) Read() (*Table, error) {
 	return t.finish()
 }
 
-func (m *Image) sectionAt(addr uint64) *Section {
-	for i := range m.Code {
-		if s := &m.Code[i]; addr >= s.Addr && addr-s.Addr < s.Size {
-			return s
+// readDWARFAlone is for files that were linked with -no_compact_unwind.
+func (m *Image) readDWARFAlone() (*Table, error) {
+	t := translator{Image: m, table: &Table{Source: "__eh_frame", MayOverlap: true}}
+	if err := t.readDWARF(); err != nil {
+		return nil, err
+	}
+	for i := range t.dwarf {
+		f := &t.dwarf[i]
+		if section := m.sectionAt(f.Start); section != nil && f.Size <= section.Addr+section.Size-f.Start {
+			t.table.Entries = append(t.table.Entries, Entry{Start: f.Start, End: f.Start + f.Size, FDE: f})
 		}
 	}
-	return nil
+	return t.table, nil
+}
+
+func (m *Image) sectionAt(addr uint64) *Section {
+	above := sort.Search(len(m.Code), func(i int) bool { return m.Code[i].Addr > addr })
+	if above == 0 || addr-m.Code[above-1].Addr >= m.Code[above-1].Size {
+		return nil
+	}
+	return &m.Code[above-1]
 }
 
 func (m *Image) cfiConfig() cfi.Config {
@@ -88,21 +113,21 @@ type translator struct {
 }
 
 func (t *translator) readDWARF() error {
-	section := t.file.Section("__eh_frame")
+	section := t.section("__eh_frame")
 	if section == nil {
 		return nil
 	}
-	data, err := t.read(section.Name, uint64(section.Offset), section.Size)
+	data, err := t.read(section.name, section.place)
 	if err != nil {
 		return err
 	}
 	config := t.cfiConfig()
-	config.Addr = section.Addr
+	config.Addr = section.addr
 	parsed, err := cfi.Parse(data, config)
 	if err != nil {
 		return err
 	}
-	t.table.Size += section.Size
+	t.table.Size += section.size
 	t.dwarf = slices.DeleteFunc(parsed.FDEs, func(f cfi.FDE) bool { return f.Size == 0 })
 	slices.SortStableFunc(t.dwarf, func(a, b cfi.FDE) int { return cmp.Compare(a.Start, b.Start) })
 	return nil

@@ -6,6 +6,7 @@
 package compactunwind
 
 import (
+	"cmp"
 	"debug/macho"
 	"encoding/binary"
 	"errors"
@@ -15,7 +16,6 @@ import (
 	"strings"
 
 	"github.com/sframegen/sframegen/internal/arch"
-	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/reason"
 )
 
@@ -25,7 +25,7 @@ type Image struct {
 	Base uint64 // address of the Mach-O header, from which the table counts
 	Code []Section
 
-	file  *macho.File
+	commands
 	slice *io.SectionReader
 }
 
@@ -39,13 +39,9 @@ const (
 	magicFat64 = macho.MagicFat + 1
 	maxSlices  = 30 // a Java class file has the same magic and a version above this
 
-	subtypeMask       = 0x00ffffff
-	subtypeARM64e     = 2
-	subtypeHaswell    = 8
-	hasInstructions   = 0x80000400 // S_ATTR_PURE_INSTRUCTIONS, S_ATTR_SOME_INSTRUCTIONS
-	cmdFunctionStarts = 0x26
-	symbolKindMask    = 0xee // N_STAB, N_TYPE
-	symbolInSection   = 0x0e
+	subtypeMask    = 0x00ffffff
+	subtypeARM64e  = 2
+	subtypeHaswell = 8
 )
 
 // IsMachO reports whether r starts like a thin or universal Mach-O file.
@@ -152,95 +148,27 @@ func Open(r io.ReaderAt, size int64, archName string) (*Image, error) {
 		return nil, reason.Refuse(reason.OtherMachine, "Mach-O code for %s has no SFrame ABI", s.name)
 	}
 	m := &Image{slice: io.NewSectionReader(r, int64(s.off), int64(s.size))}
-	if m.file, err = parse(m.slice); err != nil {
+	if err := m.readCommands(); err != nil {
 		return nil, fmt.Errorf("load commands: %w", err)
 	}
-	if m.Arch = arch.ForMachO(m.file.Cpu); m.Arch == nil || m.file.Magic != macho.Magic64 || m.file.ByteOrder != binary.LittleEndian {
+	m.Arch = arch.ForMachO(m.cpu)
+	if m.Arch == nil {
 		return nil, fmt.Errorf("the %s slice has a header for another machine", s.name)
 	}
-	return m, m.describe(s)
+	m.Base = m.textAddr
+	return m, m.findCode(s)
 }
 
-func parse(r io.ReaderAt) (f *macho.File, err error) {
-	defer func() { // debug/macho may panic on damage
-		if p := recover(); p != nil {
-			f, err = nil, fmt.Errorf("%v", p)
-		}
-	}()
-	return macho.NewFile(r)
-}
-
-func (m *Image) describe(s slice) error {
-	if text := m.file.Segment("__TEXT"); text != nil {
-		m.Base = text.Addr
-	}
-	for _, section := range m.file.Sections {
-		if section.Flags&hasInstructions == 0 || section.Offset == 0 {
+func (m *Image) findCode(s slice) error {
+	for _, section := range m.sections {
+		if !section.isCode || section.off == 0 || section.size == 0 {
 			continue
 		}
-		if off := uint64(section.Offset); off > s.size || section.Size > s.size-off {
-			return fmt.Errorf("section %s runs past the end of the file", section.Name)
+		if section.off > s.size || section.size > s.size-section.off {
+			return fmt.Errorf("section %s runs past the end of the file", section.name)
 		}
-		m.Code = append(m.Code, Section{Name: section.Name, Addr: section.Addr, Size: section.Size, Off: s.off + uint64(section.Offset)})
+		m.Code = append(m.Code, Section{Name: section.name, Addr: section.addr, Size: section.size, Off: s.off + section.off})
 	}
+	slices.SortStableFunc(m.Code, func(a, b Section) int { return cmp.Compare(a.Addr, b.Addr) })
 	return nil
-}
-
-// Symbol is a name in a section.
-type Symbol struct {
-	Name       string
-	Addr, Size uint64
-}
-
-// Symbols returns the defined symbols. Mach-O records no sizes, so each reaches
-// to the next function, which in a stripped file has no name.
-func (m *Image) Symbols() (symbols []Symbol) {
-	if m.file.Symtab == nil {
-		return nil
-	}
-	starts, _ := m.functionStarts() // without them, sizes stay unknown
-	for _, s := range m.file.Symtab.Syms {
-		if s.Type&symbolKindMask == symbolInSection {
-			symbol := Symbol{Name: s.Name, Addr: s.Value}
-			if next, _ := slices.BinarySearch(starts, s.Value+1); next < len(starts) {
-				symbol.Size = starts[next] - s.Value
-			}
-			symbols = append(symbols, symbol)
-		}
-	}
-	return symbols
-}
-
-func (m *Image) read(what string, off, size uint64) ([]byte, error) {
-	if err := elffile.CheckUnwindSize(what, size); err != nil {
-		return nil, err
-	}
-	if off+size > uint64(m.slice.Size()) {
-		return nil, fmt.Errorf("%s runs past the end of the file", what)
-	}
-	b := make([]byte, size)
-	if n, err := m.slice.ReadAt(b, int64(off)); n < len(b) {
-		return nil, fmt.Errorf("%s: %w", what, err)
-	}
-	return b, nil
-}
-
-// functionStarts returns the ascending addresses in LC_FUNCTION_STARTS.
-func (m *Image) functionStarts() ([]uint64, error) {
-	le := binary.LittleEndian
-	i := slices.IndexFunc(m.file.Loads, func(l macho.Load) bool { return len(l.Raw()) >= 16 && le.Uint32(l.Raw()) == cmdFunctionStarts })
-	if i < 0 {
-		return nil, nil
-	}
-	command := m.file.Loads[i].Raw()
-	b, err := m.read("LC_FUNCTION_STARTS", uint64(le.Uint32(command[8:])), uint64(le.Uint32(command[12:])))
-	var starts []uint64
-	for addr := m.Base; ; {
-		delta, n := binary.Uvarint(b)
-		if n <= 0 || addr+delta <= addr {
-			return starts, err
-		}
-		addr, b = addr+delta, b[n:]
-		starts = append(starts, addr)
-	}
 }

@@ -34,16 +34,21 @@ const (
 	maxNotesSize = 256 << 20
 )
 
-// Core is an open core file.
+// Core is an open core file. It belongs to one goroutine.
 type Core struct {
 	Arch     *arch.Arch
 	Threads  []Thread
 	Mappings []Mapping // from NT_FILE, by address
 	Aux      map[uint64]uint64
 	Warnings []string
+	Size     int64
 
 	file   *elffile.File
 	memory []elffile.Prog // by address, cut to what the file holds
+
+	page     []byte // the memory from pageAddr on
+	pageAddr uint64
+	pageRoom [4096]byte
 }
 
 // Thread is the state of one thread.
@@ -68,7 +73,7 @@ func Open(r io.ReaderAt, size int64) (*Core, error) {
 	if f.Type() != elf.ET_CORE {
 		return nil, fmt.Errorf("not a core file, but %s", f.Type())
 	}
-	c := &Core{Arch: f.Arch, Aux: map[uint64]uint64{}, file: f}
+	c := &Core{Arch: f.Arch, Aux: map[uint64]uint64{}, file: f, Size: size}
 	missing, budget := uint64(0), min(uint64(size), maxNotesSize)
 	for _, p := range f.Progs {
 		present := min(p.Filesz, uint64(size)-min(p.Off, uint64(size)))
@@ -175,19 +180,27 @@ func (c *Core) Memory(addr uint64) *io.SectionReader {
 }
 
 // ReadMemory fills b from addr, and reports whether the core holds all of it.
+// A walk reads neighbouring words, so the last page that was read is kept.
 func (c *Core) ReadMemory(b []byte, addr uint64) bool {
 	for len(b) != 0 {
-		m := c.Memory(addr)
-		if m == nil {
+		if addr-c.pageAddr >= uint64(len(c.page)) && !c.readPage(addr) {
 			return false
 		}
-		n, _ := m.ReadAt(b, 0)
-		if n == 0 {
-			return false
-		}
-		b, addr = b[n:], addr+uint64(n)
+		n := copy(b, c.page[addr-c.pageAddr:])
+		b = b[n:]
+		addr += uint64(n)
 	}
 	return true
+}
+
+func (c *Core) readPage(addr uint64) bool {
+	m := c.Memory(addr)
+	if m == nil {
+		return false
+	}
+	n, _ := m.ReadAt(c.pageRoom[:], 0)
+	c.page, c.pageAddr = c.pageRoom[:n], addr
+	return n != 0
 }
 
 // Image is what the first page of a mapped ELF file tells.
@@ -198,7 +211,7 @@ type Image struct {
 
 // ImageAt reads the ELF header that is mapped at addr, if the core holds it.
 func (c *Core) ImageAt(addr uint64) (image Image, ok bool) {
-	const maxSize = 1 << 16
+	const maxSize = 4 << 10 // a core holds the first page
 	o, b := c.Arch.Order, make([]byte, elffile.HeaderSize)
 	if !c.ReadMemory(b, addr) || string(b[:len(elf.ELFMAG)]) != elf.ELFMAG {
 		return image, false
@@ -213,12 +226,20 @@ func (c *Core) ImageAt(addr uint64) (image Image, ok bool) {
 	if first < 0 {
 		return image, false
 	}
+	// A library's header page is mapped above its other segments.
+	if page := slices.IndexFunc(progs, func(p elffile.Prog) bool { return p.Type == elf.PT_LOAD && p.Off == 0 }); page >= 0 {
+		first = page
+	}
 	image.Bias = addr - (progs[first].Vaddr - progs[first].Off)
+	left := uint64(maxSize)
 	for _, p := range progs {
-		if p.Type == elf.PT_NOTE && image.BuildID == nil {
-			if b = make([]byte, min(p.Filesz, maxSize)); c.ReadMemory(b, image.Bias+p.Vaddr) {
-				image.BuildID = elffile.FindBuildID(b, p.Align, o)
-			}
+		if p.Type != elf.PT_NOTE || image.BuildID != nil {
+			continue
+		}
+		b = make([]byte, min(p.Filesz, left))
+		left -= uint64(len(b))
+		if c.ReadMemory(b, image.Bias+p.Vaddr) {
+			image.BuildID = elffile.FindBuildID(b, p.Align, o)
 		}
 	}
 	return image, true

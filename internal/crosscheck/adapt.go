@@ -13,10 +13,14 @@ import (
 const undefinedMarker = 0xffffff
 
 const (
+	setRAState          = 0x2b
 	negateRAStateWithPC = 0x2c
 	negateRAState       = 0x2d
 	raSignState         = 34
 )
+
+// maxRemembered bounds delve's copies of all rules.
+const maxRemembered = 256
 
 // operands gives each extended opcode's operands: u is a LEB128 number, b a
 // block, and a digit that many bytes. delve cannot run the opcodes left out.
@@ -28,7 +32,7 @@ var operands = map[byte]string{
 	frame.DW_CFA_def_cfa_expression: "b", frame.DW_CFA_expression: "ub", frame.DW_CFA_offset_extended_sf: "uu",
 	frame.DW_CFA_def_cfa_sf: "uu", frame.DW_CFA_def_cfa_offset_sf: "u", frame.DW_CFA_val_offset: "uu",
 	frame.DW_CFA_val_offset_sf: "uu", frame.DW_CFA_val_expression: "ub", frame.DW_CFA_GNU_args_size: "u",
-	negateRAState: "", negateRAStateWithPC: "",
+	negateRAState: "", negateRAStateWithPC: "", setRAState: "uu",
 }
 
 // adapter rewrites instructions around delve's defects, and notes where rows
@@ -101,6 +105,9 @@ func (a *adapter) rewrite(out, instruction []byte, args [2]uint64) ([]byte, bool
 	case negateRAState, negateRAStateWithPC:
 		a.state.signed = !a.state.signed
 		return out, true
+	case setRAState:
+		a.state.signed = args[0] != 0
+		return out, true
 	case frame.DW_CFA_undefined:
 		return binary.AppendUvarint(binary.AppendUvarint(append(out, frame.DW_CFA_register), args[0]), undefinedMarker), true
 	case frame.DW_CFA_val_offset: // delve forgets the factor here, but not in the signed form
@@ -108,6 +115,9 @@ func (a *adapter) rewrite(out, instruction []byte, args [2]uint64) ([]byte, bool
 		leb128.EncodeSigned(b, int64(args[1]))
 		return b.Bytes(), true
 	case frame.DW_CFA_remember_state:
+		if len(a.stack) == maxRemembered {
+			return nil, false
+		}
 		a.stack = append(a.stack, a.state)
 	case frame.DW_CFA_restore_state:
 		a.state, a.stack = a.stack[len(a.stack)-1], a.stack[:len(a.stack)-1]

@@ -7,14 +7,17 @@ package crosscheck
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/go-delve/delve/pkg/dwarf/frame"
 	"github.com/go-delve/delve/pkg/dwarf/op"
 
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/sframe"
 )
@@ -25,19 +28,25 @@ const replaysPerByte = 256
 
 const longestStub = 32
 
+// What one question to delve, one expression and keeping one mismatch cost, in replayed bytes.
+const questionCost, expressionCost, mismatchCost = 16, 8, 1024
+
 // Result counts functions.
 type Result struct {
 	Judged     int // at every row
 	Sampled    int // at some rows only
-	Unjudged   int // delve cannot evaluate them
+	Unjudged   int // delve cannot evaluate them, or not within the file's allowance
 	Mismatches []Mismatch
+
+	allowance int64              // of replayed bytes that is left
+	registers *op.DwarfRegisters // of the made-up machine, built once
 }
 
 // Mismatch is a range in which delve and the table differ.
 type Mismatch struct {
 	Start, End uint64
-	What       string // "CFA", "RA", "FP", "SP" or "signing"
-	Table      sframe.Frame
+	What       string        // "CFA", "RA", "FP", "SP", "signing", or "FDE" for one that only the second reader finds
+	Table      *sframe.Frame // nil for "FDE"
 }
 
 // Add adds other to r.
@@ -52,15 +61,41 @@ type Checker struct {
 	order   binary.ByteOrder
 	blank   frame.FrameDescriptionEntry
 	records map[codeRange]record
+	program *program.Program
+	source  *program.CFI
 }
 
-// New splits the sections into records.
-func New(a *arch.Arch, sections []program.RawSection) *Checker {
-	c := &Checker{arch: a, order: a.Order.Binary(), blank: blankFDE(a.Order.Binary()), records: map[codeRange]record{}}
-	for _, s := range sections {
+// New splits the sections of source into records.
+func New(p *program.Program, source *program.CFI) *Checker {
+	order := p.Arch.Order.Binary()
+	c := &Checker{arch: p.Arch, order: order, blank: blankFDE(order), records: map[codeRange]record{}, program: p, source: source}
+	for _, s := range source.Raw {
 		c.split(s)
 	}
 	return c
+}
+
+// Overlooked returns the FDEs in executable code that the first reader has
+// neither made a function of nor dismissed. Check could never notice those.
+func (c *Checker) Overlooked() *Result {
+	// Joined, the functions answer for any range with one search.
+	var known program.Ranges
+	for _, f := range c.source.Funcs {
+		if n := len(known); n != 0 && known[n-1].End == f.Start {
+			known[n-1].End = f.End
+		} else {
+			known = append(known, program.Range{Start: f.Start, End: f.End})
+		}
+	}
+	r := &Result{}
+	for code := range c.records {
+		start, end := code.start, code.start+code.size
+		if start < end && c.program.Segments.Holds(start, end) && !known.Holds(start, end) && !c.source.Dismissed[program.Span{Start: start, End: end}] {
+			r.Mismatches = append(r.Mismatches, Mismatch{Start: start, End: end, What: "FDE"})
+		}
+	}
+	slices.SortFunc(r.Mismatches, func(a, b Mismatch) int { return cmp.Or(cmp.Compare(a.Start, b.Start), cmp.Compare(a.End, b.End)) })
+	return r
 }
 
 // Table returns the frame at pc, or nil, and where that stops being so. It is asked in ascending order.
@@ -68,10 +103,11 @@ type Table func(pc uint64) (*sframe.Frame, uint64)
 
 // Check judges the table within funcs.
 func (c *Checker) Check(funcs []program.Func, table Table) *Result {
-	r := &Result{}
+	share := float64(len(funcs)) / float64(max(len(c.source.Funcs), 1))
+	r := &Result{allowance: int64(share * float64(budget.ReplayedBytes.For(c.program.FileSize)))}
 	for _, f := range funcs {
 		counter := &r.Unjudged
-		if f.FDE != nil {
+		if f.FDE != nil && r.allowance > 0 {
 			attempt(func() { counter = c.function(r, f, table) })
 		}
 		*counter++
@@ -86,6 +122,8 @@ func (c *Checker) function(r *Result, f program.Func, table Table) *int {
 		return &r.Unjudged
 	}
 	a, cie, fde := adapter{Checker: c, codeAlign: rec.cie.CodeAlignmentFactor}, rec.cie.CommonInformationEntry, c.blank
+	replayCost := int64(questionCost + len(cie.InitialInstructions) + len(rec.instructions))
+	r.allowance -= replayCost
 	var cieOK, fdeOK bool
 	cie.InitialInstructions, cieOK = a.adapt(cie.InitialInstructions)
 	fde.CIE = &cie
@@ -95,7 +133,9 @@ func (c *Checker) function(r *Result, f program.Func, table Table) *int {
 	}
 	a.stops = append(a.stops, stop{math.MaxUint64, a.state.signed})
 	stops, counter := a.stops, &r.Judged
-	stride := 1 + len(stops)/replaysPerByte
+	// No function may take more than a part of what is left for all.
+	affordable := max(r.allowance/4/replayCost, 1)
+	stride := 1 + len(stops)/int(min(replaysPerByte, affordable))
 	if stride > 1 {
 		counter = &r.Sampled
 	}
@@ -105,8 +145,12 @@ func (c *Checker) function(r *Result, f program.Func, table Table) *int {
 		if from = min(s.end, f.FDE.Size); i%stride != 0 || start >= end {
 			continue
 		}
+		r.allowance -= replayCost
+		if r.allowance < 0 {
+			return &r.Unjudged
+		}
 		rules, err := fde.EstablishFrame(start - f.FDE.Start)
-		m := machine{Checker: c, rules: rules, initial: initial, signed: s.signed}
+		m := machine{Checker: c, result: r, rules: rules, initial: initial, signed: s.signed}
 		if err != nil || !m.compare(r, start, end, table) {
 			return &r.Unjudged
 		}
@@ -117,6 +161,7 @@ func (c *Checker) function(r *Result, f program.Func, table Table) *int {
 // machine runs one row of the CFI.
 type machine struct {
 	*Checker
+	result         *Result
 	rules, initial *frame.FrameContext
 	signed         bool
 	pc             uint64
@@ -126,6 +171,10 @@ type machine struct {
 // compare reports false if delve cannot evaluate the row.
 func (m *machine) compare(r *Result, start, end uint64, table Table) bool {
 	for pc := start; pc < end; {
+		r.allowance -= questionCost
+		if r.allowance < 0 {
+			return false
+		}
 		claim, until := table(pc)
 		until = min(until, end)
 		tries := uint64(1)
@@ -136,7 +185,8 @@ func (m *machine) compare(r *Result, start, end uint64, table Table) bool {
 			if what := m.difference(claim); m.err != nil {
 				return false
 			} else if what != "" {
-				r.Mismatches = append(r.Mismatches, Mismatch{pc, until, what, *claim})
+				r.allowance -= mismatchCost
+				r.Mismatches = append(r.Mismatches, Mismatch{pc, until, what, new(*claim)})
 				break
 			}
 		}
@@ -234,9 +284,17 @@ func (m *machine) evaluate(expression []byte, cfa uint64) uint64 {
 		m.err = fmt.Errorf("delve cannot evaluate %x", expression) // it reads constants as little-endian
 		return 0
 	}
-	regs := op.NewDwarfRegisters(0, nil, binary.LittleEndian, 0, 0, 0, 0)
-	for n := range uint64(registers) {
-		regs.AddReg(registers-1-n, op.DwarfRegisterFromUint64(m.register(registers-1-n)))
+	m.result.allowance -= int64(expressionCost + len(expression))
+	regs := m.result.registers
+	if regs == nil {
+		regs = op.NewDwarfRegisters(0, nil, binary.LittleEndian, 0, 0, 0, 0)
+		for n := range uint64(registers) {
+			regs.AddReg(registers-1-n, op.DwarfRegisterFromUint64(m.register(registers-1-n)))
+		}
+		m.result.registers = regs
+	}
+	if m.arch.PC != 0 {
+		regs.AddReg(uint64(m.arch.PC), op.DwarfRegisterFromUint64(m.pc))
 	}
 	pushCFA := binary.LittleEndian.AppendUint64([]byte{byte(op.DW_OP_const8u)}, cfa)
 	v, _, err := op.ExecuteStackProgram(*regs, append(pushCFA, expression...), 8, func(b []byte, addr uint64) (int, error) {

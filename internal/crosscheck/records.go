@@ -40,7 +40,8 @@ func (c *Checker) split(section program.RawSection) {
 	data, cies := section.Data, map[uint64]*commonEntry{}
 	for at := uint64(0); at+8 <= uint64(len(data)); {
 		start, end := at, at+4+uint64(c.order.Uint32(data[at:]))
-		if at = end; end == start+4 {
+		at = end
+		if end == start+4 {
 			continue
 		}
 		if end < start+8 || end > uint64(len(data)) { // also a 64-bit length
@@ -93,6 +94,9 @@ func (c *Checker) readCIE(b *bytes.Buffer) *commonEntry {
 				data.Next(1)
 			case 'P':
 				c.number(data, data.Next(1)[0])
+			case 'z', 'S', 'B', 'G':
+			default:
+				return nil
 			}
 		}
 	} else if strings.Trim(e.Augmentation, "SBG") != "" {

@@ -1,13 +1,14 @@
 package program
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/sframegen/sframegen/cfi"
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/large"
 	"github.com/sframegen/sframegen/internal/reason"
@@ -21,6 +22,11 @@ type CFI struct {
 	Size      uint64 // of those sections in the file, with their index
 	Warnings  []string
 	Raw       []RawSection // for a second opinion
+	// Dismissed are the ranges of FDEs in .debug_frame that were read and not used.
+	Dismissed map[Span]bool
+
+	fdes     int // that were read, used or not
+	unproved int // FDEs in .debug_frame that may be those of discarded functions
 }
 
 // RawSection is a CFI section, relocated and decompressed.
@@ -44,13 +50,14 @@ func (p *Program) readCFI() (*CFI, error) {
 		return p.readCompactUnwind()
 	}
 	c := &CFI{Source: ".eh_frame"}
-	var err error
-	if len(p.ELF.Sections) == 0 {
-		c.Funcs, err = p.readUnnamedEHFrame(c)
-	} else {
-		c.Funcs, err = p.readSections(c, p.ELF, p.Segments, ".eh_frame")
-	}
+	sections, err := p.readSections(c, p.ELF, ".eh_frame")
 	if err != nil {
+		return nil, err
+	}
+	for _, section := range sections {
+		c.Funcs = appendFuncs(c.Funcs, section, p.Segments)
+	}
+	if err := p.addIndexedFrames(c); err != nil {
 		return nil, err
 	}
 	if index := p.ELF.Section(".eh_frame_hdr"); index != nil {
@@ -63,7 +70,7 @@ func (p *Program) readCFI() (*CFI, error) {
 		}
 	}
 	if len(c.Funcs) == 0 {
-		return nil, p.whyNoCFI(c)
+		return c, p.whyNoCFI(c)
 	}
 	return c, nil
 }
@@ -73,7 +80,7 @@ func (p *Program) readCompactUnwind() (*CFI, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &CFI{Source: "__unwind_info + __eh_frame", Size: table.Size, Warnings: table.Warnings}
+	c := &CFI{Source: table.Source, Size: table.Size, Warnings: table.Warnings}
 	for _, e := range table.Entries {
 		if e.FDE == nil {
 			c.Unencoded = append(c.Unencoded, Range{Start: e.Start, End: e.End})
@@ -81,35 +88,13 @@ func (p *Program) readCompactUnwind() (*CFI, error) {
 			c.Funcs = append(c.Funcs, Func(e))
 		}
 	}
+	if table.MayOverlap {
+		c.Funcs = separate(c.Funcs)
+	}
 	if len(c.Funcs) == 0 {
-		return nil, reason.Refuse(reason.NoCFI, "__unwind_info describes no function")
+		return nil, reason.Refuse(reason.NoCFI, "no function is described in %s", table.Source)
 	}
 	return c, nil
-}
-
-// addDebugFrame adds the functions that .eh_frame lacks.
-func (p *Program) addDebugFrame(c *CFI) error {
-	file, extra := p.ELF, CFI{}
-	if p.debug != nil {
-		file = p.debug
-	}
-	// Linkers leave the FDEs of discarded code here, near address 0, which may be
-	// in an executable segment. It is never in a code section.
-	funcs, err := p.readSections(&extra, file, p.Text, ".debug_frame", ".zdebug_frame")
-	funcs = slices.DeleteFunc(funcs, func(f Func) bool {
-		next := c.Search(f.Start)
-		return f.Start == 0 || !p.Segments.Holds(f.Start, f.End) || next < len(c.Funcs) && c.Funcs[next].Start < f.End
-	})
-	c.Warnings = append(c.Warnings, extra.Warnings...)
-	if err != nil || len(funcs) == 0 {
-		return err
-	}
-	if c.Source = ".debug_frame"; len(c.Funcs) != 0 {
-		c.Source = ".eh_frame + .debug_frame"
-	}
-	c.Funcs, c.Size, c.Raw = append(c.Funcs, separate(funcs)...), c.Size+extra.Size, append(c.Raw, extra.Raw...)
-	sortFuncs(c.Funcs)
-	return nil
 }
 
 // Search returns the index of the first function that ends after addr.
@@ -142,8 +127,8 @@ func (c *CFI) Gaps(start, end uint64) iter.Seq2[uint64, uint64] {
 	}
 }
 
-// readSections returns the FDEs within code from all sections with one of the names.
-func (p *Program) readSections(c *CFI, f *elffile.File, code Ranges, names ...string) (funcs []Func, err error) {
+// readSections parses all sections with one of the names.
+func (p *Program) readSections(c *CFI, f *elffile.File, names ...string) (sections []*cfi.Section, err error) {
 	total := uint64(0)
 	for i := range f.Sections {
 		s := &f.Sections[i]
@@ -151,10 +136,11 @@ func (p *Program) readSections(c *CFI, f *elffile.File, code Ranges, names ...st
 			continue
 		}
 		data, addr, err := p.unwindData(f, s)
-		if total += uint64(len(data)); err == nil {
-			err = elffile.CheckUnwindSize(s.Name, total)
-		}
 		if err != nil {
+			return nil, err
+		}
+		total += uint64(len(data))
+		if err := cmp.Or(elffile.CheckUnwindSize(s.Name, total), budget.CFIBytes.Check(total, f.Size)); err != nil {
 			return nil, err
 		}
 		config := p.cfiConfig(addr)
@@ -164,15 +150,17 @@ func (p *Program) readSections(c *CFI, f *elffile.File, code Ranges, names ...st
 			return nil, fmt.Errorf("%s: %w", s.Name, err)
 		}
 		c.Size, c.Raw = c.Size+s.FileSize(), append(c.Raw, RawSection{data, addr, config.DebugFrame})
-		c.warn(s.Name, section.Faults, math.MaxInt)
-		funcs = appendFuncs(funcs, section, code)
+		c.warn(s.Name, section.Faults)
+		c.fdes += len(section.FDEs)
+		sections = append(sections, section)
 	}
-	return funcs, nil
+	return sections, nil
 }
 
-func (c *CFI) warn(section string, faults []*cfi.Error, end int) {
+func (c *CFI) warn(section string, faults []*cfi.Error) {
+	const maxWarnings = 100
 	for _, fault := range faults {
-		if fault.Offset < end {
+		if len(c.Warnings) < maxWarnings {
 			c.Warnings = append(c.Warnings, fmt.Sprintf("%s: a record is left out: %v", section, fault))
 		}
 	}
@@ -223,15 +211,30 @@ func (p *Program) isGo() bool {
 func (p *Program) whyNoCFI(c *CFI) error {
 	isBytecode := func(s elffile.Section) bool { return strings.HasPrefix(s.Name, ".gnu.lto_") }
 	switch {
-	case len(c.Warnings) != 0:
+	case len(c.Warnings) != 0 && c.unproved == 0:
 		return fmt.Errorf("no function's CFI can be read: %s", c.Warnings[0])
 	case p.isGo():
 		return reason.Refuse(reason.GoProgram, "a pure Go program has no .eh_frame, and Go's .debug_frame would give wrong rows "+
 			"(it omits the saved frame pointer); Go keeps frame pointers on x86-64 and AArch64, so tracers need no table there")
 	case p.Kind == Object && slices.ContainsFunc(p.ELF.Sections, isBytecode):
 		return errLTO
+	case c.unproved != 0:
+		return reason.Refuse(reason.NoCFI, "no CFI: %s", c.Warnings[len(c.Warnings)-1])
 	case len(p.ELF.Sections) == 0:
 		return reason.Refuse(reason.NoCFI, "no CFI: there are no section headers, and PT_GNU_EH_FRAME leads to no function")
 	}
 	return reason.Refuse(reason.NoCFI, "no CFI: neither .eh_frame nor .debug_frame describes a function")
+}
+
+// CFIOrNone treats a file without CFI as one with no functions, and warns of that.
+func (p *Program) CFIOrNone() (*CFI, error) {
+	source, err := p.CFI()
+	if why := reason.Of(err); why != reason.NoCFI && why != reason.GoProgram {
+		return source, err
+	}
+	none := &CFI{Warnings: []string{err.Error()}}
+	if source != nil {
+		none.Raw, none.Dismissed = source.Raw, source.Dismissed
+	}
+	return none, nil
 }

@@ -28,11 +28,18 @@ func separate(funcs []Func) []Func {
 		}
 	}
 	open, pieces := funcs[0], 0 // open reaches furthest
-	var a, b cfi.Evaluator
+	var evaluator cfi.Evaluator
+	var openMeaning meaning // of openFor, which is evaluated once however many copies it has
+	var openFor *cfi.FDE
 	for _, f := range funcs[1:] {
 		copied := f.Start == open.Start && f.End == open.End && open.FDE != nil
-		if copied && decided < f.End && sameRows(&a, &b, open.FDE, f.FDE) {
-			continue
+		if copied && decided < f.End {
+			if openFor != open.FDE {
+				openMeaning, openFor = meaningOf(&evaluator, open.FDE), open.FDE
+			}
+			if meaningOf(&evaluator, f.FDE) == openMeaning {
+				continue
+			}
 		}
 		add(open.Start, min(open.End, f.Start), open.FDE)
 		add(f.Start, min(open.End, f.End), nil)
@@ -44,17 +51,6 @@ func separate(funcs []Func) []Func {
 	}
 	add(open.Start, open.End, open.FDE)
 	return out
-}
-
-func sameRows(a, b *cfi.Evaluator, f, g *cfi.FDE) bool {
-	a.Reset(f)
-	b.Reset(g)
-	for a.Next() {
-		if !b.Next() || *a.Row() != *b.Row() {
-			return false
-		}
-	}
-	return !b.Next() && f.Signal() == g.Signal() && f.KeyB() == g.KeyB() && f.ReturnColumn() == g.ReturnColumn()
 }
 
 // sortFuncs sorts by start. It runs before the work is shared among the cores,

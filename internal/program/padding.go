@@ -24,15 +24,11 @@ func (p *Program) NewPaddingReader() *PaddingReader {
 
 // Leading returns how many bytes at the start of [start, end) are no-ops, traps or zeros.
 func (r *PaddingReader) Leading(start, end uint64) uint64 {
-	if r.segment == nil || start < r.segment.Start || start >= r.segment.End {
-		r.segment = r.p.Segments.Find(start)
-	}
-	s := r.segment
+	s := r.segmentAt(start)
 	if s == nil {
 		return 0
 	}
-	gap, err := r.window.At(s.Off+start-s.Start, min(end, s.End, start+splice.WindowSize)-start, s.Off+s.End-s.Start)
-	r.err = cmp.Or(r.err, err)
+	gap := r.read(s, start, min(end, s.End, start+splice.WindowSize)-start)
 	return uint64(r.p.Arch.Padding(gap))
 }
 
@@ -43,3 +39,31 @@ func (r *PaddingReader) IsPadding(start, end uint64) bool {
 
 // Err returns the first failure to read.
 func (r *PaddingReader) Err() error { return r.err }
+
+// Around returns up to before bytes of code in front of addr, and up to after
+// bytes from addr on, as far as one segment holds them. addr ends some code.
+func (r *PaddingReader) Around(addr, before, after uint64) (head, tail []byte) {
+	s := r.segmentAt(addr - 1)
+	if s == nil {
+		return nil, nil
+	}
+	before, after = min(before, addr-s.Start), min(after, s.End-addr)
+	b := r.read(s, addr-before, before+after)
+	if b == nil {
+		return nil, nil
+	}
+	return b[:before], b[before:]
+}
+
+func (r *PaddingReader) segmentAt(addr uint64) *Range {
+	if r.segment == nil || addr < r.segment.Start || addr >= r.segment.End {
+		r.segment = r.p.Segments.Find(addr)
+	}
+	return r.segment
+}
+
+func (r *PaddingReader) read(s *Range, addr, size uint64) []byte {
+	b, err := r.window.At(s.Off+addr-s.Start, size, s.Off+s.End-s.Start)
+	r.err = cmp.Or(r.err, err)
+	return b
+}

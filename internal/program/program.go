@@ -11,11 +11,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"slices"
 	"sort"
 	"sync"
 
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/compactunwind"
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/reason"
@@ -31,6 +33,9 @@ const (
 	Archive Kind = "archive" // not a Program itself; its members are
 	MachO   Kind = "mach-o"
 )
+
+// Span is the addresses from Start up to End.
+type Span struct{ Start, End uint64 }
 
 // Range is a run of code.
 type Range struct {
@@ -71,6 +76,18 @@ func (rs Ranges) Overlaps(start, end uint64) bool {
 	return r != nil && r.Start < end
 }
 
+// Within yields the parts of the ranges that lie in [start, end).
+func (rs Ranges) Within(start, end uint64) iter.Seq[Span] {
+	return func(yield func(Span) bool) {
+		first := sort.Search(len(rs), func(i int) bool { return rs[i].End > start })
+		for _, r := range rs[first:] {
+			if r.Start >= end || !yield(Span{max(r.Start, start), min(r.End, end)}) {
+				return
+			}
+		}
+	}
+}
+
 // Size returns the bytes in all ranges.
 func (rs Ranges) Size() (n uint64) {
 	for _, r := range rs {
@@ -93,6 +110,7 @@ type Program struct {
 	Segments Ranges        // what is executable; an object's code sections
 	Text     Ranges        // code sections, or Segments without section headers
 	Base     uint64        // the lowest loaded address
+	FileSize int64
 
 	// CFI reads the functions, once.
 	CFI func() (*CFI, error)
@@ -107,7 +125,7 @@ type Program struct {
 
 // Open reads the headers of a file that is not an archive.
 func Open(r io.ReaderAt, size int64, o Options) (*Program, error) {
-	p := &Program{r: r}
+	p := &Program{r: r, FileSize: size}
 	p.CFI, p.Symbols = sync.OnceValues(p.readCFI), sync.OnceValue(p.readSymbols)
 	var err error
 	if isBitcode(r) {
@@ -122,9 +140,8 @@ func Open(r io.ReaderAt, size int64, o Options) (*Program, error) {
 		return nil, err
 	}
 	p.Segments, p.Text = disjoint(p.Segments), disjoint(p.Text)
-	// Work grows with the code, so one small file must not stand for much of it.
-	if limit := 2 * uint64(size); p.Segments.Size() > limit || p.Text.Size() > limit {
-		return nil, errors.New("the headers describe the same code many times over")
+	if err := budget.CodeBytes.Check(max(p.Segments.Size(), p.Text.Size()), size); err != nil {
+		return nil, err
 	}
 	return p, nil
 }

@@ -9,14 +9,16 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/elffile"
 )
 
 // Symbols are the names of a program's code.
 type Symbols struct {
-	list   []symbol // by address, the best name of each first
-	text   Ranges
-	byName func() map[string][]uint64
+	list    []symbol // by address, the best name of each first
+	text    Ranges
+	byName  func() map[string][]uint64
+	extents func() map[Span]bool
 }
 
 type symbol struct {
@@ -28,47 +30,87 @@ type symbol struct {
 func (p *Program) readSymbols() *Symbols {
 	s := &Symbols{text: p.Text}
 	s.byName = sync.OnceValue(s.index)
+	s.extents = sync.OnceValue(s.listExtents)
 	if p.macho != nil {
 		for _, m := range p.macho.Symbols() {
 			s.list = append(s.list, symbol{name: m.Name, addr: m.Addr, size: m.Size})
 		}
 	}
-	for _, f := range []*elffile.File{p.ELF, p.debug} {
-		if f != nil {
-			p.addELFSymbols(s, f)
-		}
+	for _, table := range p.symbolTables() {
+		p.addSymbolTable(s, table)
 	}
 	s.list = slices.DeleteFunc(s.list, func(m symbol) bool { return m.name == "" || p.Text.Find(m.addr) == nil })
 	slices.SortStableFunc(s.list, func(a, b symbol) int { return cmp.Or(cmp.Compare(a.addr, b.addr), cmp.Compare(a.rank, b.rank)) })
 	return s
 }
 
-func (p *Program) addELFSymbols(s *Symbols, f *elffile.File) {
-	if len(f.Sections) == 0 {
-		if table, names, err := f.DynamicSymbols(); err == nil {
-			p.addSymbolTable(s, table, names)
+// symbolTable is an ELF symbol table whose names are read only if they are needed.
+type symbolTable struct {
+	*elffile.SymbolTable
+	names func() elffile.StringTable
+}
+
+// symbolTables returns the readable symbol tables of the file and of its debug file.
+func (p *Program) symbolTables() (tables []symbolTable) {
+	for _, f := range []*elffile.File{p.ELF, p.debug} {
+		if f == nil {
+			continue
+		}
+		if len(f.Sections) == 0 {
+			if table, names, err := f.DynamicSymbols(); err == nil {
+				tables = append(tables, symbolTable{table, func() elffile.StringTable { return names }})
+			}
+		}
+		for _, kind := range []elf.SectionType{elf.SHT_SYMTAB, elf.SHT_DYNSYM} {
+			section := f.SectionOfType(kind)
+			if section == nil {
+				continue
+			}
+			if table, err := f.Symbols(section); err == nil {
+				tables = append(tables, symbolTable{table, sync.OnceValue(func() elffile.StringTable {
+					names, _ := f.Strings(section.Link)
+					return names
+				})})
+			}
 		}
 	}
-	for _, kind := range []elf.SectionType{elf.SHT_SYMTAB, elf.SHT_DYNSYM} {
-		if section := f.SectionOfType(kind); section != nil {
-			names, _ := f.Strings(section.Link)
-			if table, err := f.Symbols(section); err == nil {
-				p.addSymbolTable(s, table, names)
+	return tables
+}
+
+// EachLabel calls visit with the range of every symbol of any type that says
+// something lies there. It is much cheaper than reading Symbols.
+func (p *Program) EachLabel(visit func(start, size uint64)) {
+	for _, table := range p.symbolTables() {
+		for i := range table.Len() {
+			m := table.At(i)
+			kind := m.Type()
+			if m.Section == 0 || kind == elf.STT_SECTION || kind == elf.STT_TLS {
+				continue
 			}
+			// AArch64's $x marks where instructions start, and padding is made of those.
+			if kind == elf.STT_NOTYPE && p.Text.Find(m.Value) != nil && table.names().StartsWith(m.NameOff, "$x") {
+				continue
+			}
+			visit(m.Value, m.Size)
 		}
 	}
 }
 
 var bindingRanks = [16]int{elf.STB_WEAK: 1, elf.STB_LOCAL: 8}
 
-func (p *Program) addSymbolTable(s *Symbols, table *elffile.SymbolTable, names elffile.StringTable) {
-	for i := range table.Len() {
+func (p *Program) addSymbolTable(s *Symbols, table symbolTable) {
+	names := table.names()
+	// Many symbols may name one long string. Those past the allowance are dropped.
+	allowance, used := budget.NameBytes.For(int64(len(table.Data)+len(names))), uint64(0)
+	for i := 0; i < table.Len() && used <= allowance; i++ {
 		m := table.At(i)
 		kind := m.Type()
 		if m.Section == 0 || kind != elf.STT_FUNC && kind != elf.STT_GNU_IFUNC && kind != elf.STT_NOTYPE {
 			continue
 		}
-		name, _, _ := strings.Cut(names.At(m.NameOff), "@")
+		versioned := names.At(m.NameOff)
+		used += uint64(len(versioned))
+		name, _, _ := strings.Cut(versioned, "@")
 		// Prefer functions to labels, exported names to local ones, and printf to _IO_printf.
 		rank := 2*min(len(name)-len(strings.TrimLeft(name, "_")), 3) + bindingRanks[elf.ST_BIND(m.Info)]
 		if m.Size == 0 {
@@ -85,17 +127,47 @@ func (p *Program) addSymbolTable(s *Symbols, table *elffile.SymbolTable, names e
 
 // At returns the symbol that holds addr and the offset into it, or "".
 func (s *Symbols) At(addr uint64) (name string, offset uint64) {
+	m := s.holder(addr)
+	if m == nil {
+		return "", 0
+	}
+	return m.name, addr - m.addr
+}
+
+func (s *Symbols) holder(addr uint64) *symbol {
 	after := s.firstAbove(addr)
 	if after == 0 {
-		return "", 0
+		return nil
 	}
 	start := s.list[after-1].addr
 	first := sort.Search(after, func(i int) bool { return s.list[i].addr >= start })
 	// A symbol without a size reaches to the next one, within its section.
-	if m := s.list[first]; addr-start < m.size || m.size == 0 && s.text.Holds(start, addr+1) {
-		return m.name, addr - start
+	if m := &s.list[first]; addr-start < m.size || m.size == 0 && s.text.Holds(start, addr+1) {
+		return m
 	}
-	return "", 0
+	return nil
+}
+
+// HasFunction reports whether a symbol has exactly the range [start, end).
+func (s *Symbols) HasFunction(start, end uint64) bool { return s.extents()[Span{start, end}] }
+
+// CutsAFunction reports whether [start, end) lies across the start or the end of a symbol with a size.
+func (s *Symbols) CutsAFunction(start, end uint64) bool {
+	if s.HasFunction(start, end) {
+		return false
+	}
+	first, last := s.holder(start), s.holder(end-1)
+	startsInside := first != nil && first.size != 0 && first.addr < start
+	endsInside := last != nil && last.size != 0 && last.addr+last.size > end
+	return first != last && (startsInside || endsInside)
+}
+
+func (s *Symbols) listExtents() map[Span]bool {
+	extents := make(map[Span]bool, len(s.list))
+	for _, m := range s.list {
+		extents[Span{m.addr, m.addr + m.size}] = true
+	}
+	return extents
 }
 
 // Next returns the first address above addr that has a symbol, or the highest address.

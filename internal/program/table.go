@@ -2,9 +2,9 @@ package program
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/elffile"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/wire"
@@ -57,11 +57,19 @@ func (p *Program) EmptyTable(version sframe.Version) *Table {
 }
 
 // ParseTable reads a bare section that is loaded at addr.
-func ParseTable(data []byte, addr uint64) (*Table, error) { return parseTable(data, addr, false) }
+func ParseTable(data []byte, addr uint64) (*Table, error) {
+	return parseTable(data, addr, false, budget.BareTableRows.For(int64(len(data))))
+}
+
+// ParseTable reads a bare section that describes p's code, and is loaded at addr.
+func (p *Program) ParseTable(data []byte, addr uint64) (*Table, error) {
+	return parseTable(data, addr, false, budget.TableRows.For(p.FileSize))
+}
 
 // If no linker has understood the table (unmerged), its start fields are as the
 // relocations left them: relative to themselves, whatever the flags say.
-func parseTable(data []byte, addr uint64, unmerged bool) (*Table, error) {
+func parseTable(data []byte, addr uint64, unmerged bool, maxRows uint64) (*Table, error) {
+	maxRows = min(maxRows, wire.MaxTableRows)
 	t, rows := &Table{Addr: addr, Size: len(data)}, uint64(0)
 	for at := 0; ; {
 		header, err := wire.ReadHeader(data[at:])
@@ -76,8 +84,8 @@ func parseTable(data []byte, addr uint64, unmerged bool) (*Table, error) {
 			return t, nil
 		}
 		// Readers decode every row, so the claim of the FDEs is what counts.
-		if rows += claimedRows(&header, data[at:]); rows > wire.MaxTableRows {
-			return nil, fmt.Errorf("the FDEs claim more than the limit of %d rows", wire.MaxTableRows)
+		if rows += claimedRows(&header, data[at:]); rows > maxRows {
+			return nil, fmt.Errorf("the FDEs claim more than %d rows, the limit for a file of this size", maxRows)
 		}
 		t.Parts = append(t.Parts, Part{Section: section, Header: header, Data: data[at:][:section.Size()], Addr: addr + uint64(at)})
 		rest := bytes.TrimLeft(data[at+section.Size():], "\x00")
@@ -117,7 +125,7 @@ func (p *Program) Table() (*Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t, err := parseTable(data, addr, segment == nil)
+	t, err := parseTable(data, addr, segment == nil, budget.TableRows.For(p.FileSize))
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", wire.SectionName, err)
 	}
@@ -127,9 +135,6 @@ func (p *Program) Table() (*Table, error) {
 func (p *Program) tableData(segment *elffile.Prog) (data []byte, addr uint64, err error) {
 	if section := p.ELF.TableSection(); section != nil {
 		return p.unwindData(p.ELF, section)
-	}
-	if segment.Filesz == 0 {
-		return nil, 0, errors.New("PT_GNU_SFRAME is empty")
 	}
 	if err := elffile.CheckUnwindSize("PT_GNU_SFRAME", segment.Filesz); err != nil {
 		return nil, 0, err

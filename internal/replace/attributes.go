@@ -66,6 +66,9 @@ func Sealed(f *os.File, paths []string) error {
 			return reason.Refuse(reason.Signed, "the attribute %s holds a signature, which any change would break: convert before signing", name)
 		}
 	}
+	if hasVerity(f) {
+		return reason.Refuse(reason.Checksummed, "fs-verity holds its checksum, which any change would break: convert before enabling that")
+	}
 	for _, path := range paths {
 		dir, name := filepath.Split(path)
 		beside := []string{"." + name + ".hmac", name + ".hmac"}

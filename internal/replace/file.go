@@ -14,7 +14,8 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
-	"time"
+
+	"github.com/sframegen/sframegen/internal/tree"
 )
 
 // names holds the temporary names that exist. Its lock is held from naming a
@@ -24,10 +25,11 @@ var names = struct {
 	live map[string]bool
 }{live: map[string]bool{}}
 
-// Tests replace these, to fail at each step and to do without unnamed files.
+// Tests replace these, to fail at each step, to do without unnamed files and to see what is synced.
 var (
 	beforeStep  = func(string) error { return nil }
 	openUnnamed = openTmpfile
+	syncFile    = (*os.File).Sync
 )
 
 // Abort removes all temporary files, and blocks any further change to a
@@ -42,6 +44,7 @@ func Abort() {
 // File is the new content. It is created at the first write.
 type File struct {
 	dir  string
+	old  *os.File // whose flags it takes; may be nil
 	perm fs.FileMode
 	file *os.File
 	name string // "" if it has none
@@ -51,23 +54,43 @@ type File struct {
 // New returns a file that can take the place of path. The umask applies to perm.
 func New(path string, perm fs.FileMode) *File { return &File{dir: filepath.Dir(path), perm: perm} }
 
-func temporaryName(dir string) string { return filepath.Join(dir, ".sframegen-"+rand.Text()) }
+// NewLike returns a file that can take the place of old, whose name is path.
+func NewLike(old *os.File, path string) *File {
+	return &File{dir: filepath.Dir(path), perm: 0o600, old: old}
+}
+
+func temporaryName(dir string) string { return filepath.Join(dir, tree.TemporaryPrefix+rand.Text()) }
 
 func (f *File) open() error {
 	if f.file != nil || f.err != nil {
 		return f.err
 	}
-	if f.file = openUnnamed(f.dir, f.perm); f.file != nil {
+	f.err = f.create()
+	// Some flags, such as "no copy on write", can be set only on an empty file.
+	if f.err == nil && f.old != nil {
+		f.err = step("keeping the file's flags", func() error { return copyFlags(f.file, f.old) })
+	}
+	return f.err
+}
+
+func (f *File) create() error {
+	f.file = openUnnamed(f.dir, f.perm)
+	if f.file != nil {
 		return nil
+	}
+	// In an append-only directory, a name could never be taken back.
+	if err := checkDirectory(f.dir); err != nil {
+		return err
 	}
 	names.Lock()
 	defer names.Unlock()
 	name := temporaryName(f.dir)
-	if f.file, f.err = os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, f.perm); f.err != nil {
-		f.err = failure("creating a file in "+f.dir, f.err)
-		return f.err
+	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, f.perm)
+	if err != nil {
+		return failure("creating a file in "+f.dir, err)
 	}
-	f.name, names.live[name] = name, true
+	f.file, f.name = file, name
+	names.live[name] = true
 	return nil
 }
 
@@ -131,112 +154,47 @@ func (f *File) Discard() {
 	}
 }
 
-// Publish gives the file the name path, in place of any file there.
-func (f *File) Publish(path string) error {
-	if err := f.open(); err != nil {
-		return err
-	}
-	return f.rename([]string{path})
-}
-
-// Replace puts the file in the place of paths, the hard links of old, whose
-// state before it was read is info. It keeps the owner, mode, modification time
-// and extended attributes. With durable set the change survives a power cut.
-func (f *File) Replace(old *os.File, info fs.FileInfo, paths []string, durable bool) error {
-	// Changing the owner clears capabilities and setuid bits, so it goes first.
-	steps := []struct {
-		doing string
-		do    func() error
-	}{
-		{"keeping the owner", func() error { return copyOwner(f.file, info) }},
-		{"keeping the extended attributes", func() error { return copyAttributes(f.file, old) }},
-		{"keeping the mode", func() error { return copyMode(f.file, info) }},
-		{"keeping the modification time", func() error { return os.Chtimes(f.path(), time.Time{}, info.ModTime()) }},
-		{"syncing the new file", func() error { return syncIf(durable, f.file) }},
-		{"checking the old file", func() error { return checkUnchanged(info, paths) }},
-	}
-	if err := f.open(); err != nil {
-		return err
-	}
-	for _, s := range steps {
-		if err := step(s.doing, s.do); err != nil {
-			return err
-		}
-	}
-	if err := f.rename(paths); err != nil || !durable {
-		return err
-	}
-	for _, path := range paths {
-		// Either file is whole by now, and some file systems cannot sync a directory.
-		if dir, err := os.Open(filepath.Dir(path)); err == nil {
-			_, _ = dir.Sync(), dir.Close()
-		}
-	}
-	return nil
-}
-
 func (f *File) path() string { return cmp.Or(f.name, descriptorPath(f.file)) }
 
-func syncIf(durable bool, f *os.File) error {
-	if durable {
-		return f.Sync()
-	}
-	return nil
-}
-
-func copyMode(f *os.File, info fs.FileInfo) error {
-	if err := f.Chmod(info.Mode()); err != nil {
+// Publish gives the file the name path, in place of any file there.
+func (f *File) Publish(path string) error {
+	if err := cmp.Or(CheckTarget(path), f.open()); err != nil {
 		return err
 	}
-	now, err := f.Stat()
-	if err == nil && now.Mode() != info.Mode() { // chmod drops setgid silently
-		err = fmt.Errorf("it became %s, not %s", now.Mode(), info.Mode())
-	}
-	return err
-}
-
-func checkUnchanged(info fs.FileInfo, paths []string) error {
-	for _, path := range paths {
-		now, err := os.Lstat(path)
-		if err != nil {
-			return err
-		}
-		if !os.SameFile(now, info) || now.Size() != info.Size() || !now.ModTime().Equal(info.ModTime()) {
-			return errors.New("something else changed it meanwhile")
-		}
-	}
-	return nil
-}
-
-// rename makes all links before it renames any, so that what can fail comes first.
-func (f *File) rename(paths []string) error {
 	names.Lock()
 	defer names.Unlock()
-	links := make([]string, len(paths))
-	defer func() {
-		for _, name := range links {
-			if name != "" {
-				_ = os.Remove(name)
-			}
-		}
-	}()
-	for i, path := range paths {
-		if links[i] = f.name; i > 0 || f.name == "" {
-			links[i] = temporaryName(filepath.Dir(path))
-			if err := step("linking the new file", func() error { return link(f.path(), links[i]) }); err != nil {
-				return err
-			}
-		}
-	}
-	// A network file system may report a failed write only now.
-	if err := step("closing the new file", f.file.Close); err != nil {
+	if err := f.giveName(); err != nil {
 		return err
 	}
-	for i, path := range paths {
-		if err := step("renaming the new file", func() error { return os.Rename(links[i], path) }); err != nil {
-			return err
-		}
-		links[i] = ""
+	if err := f.closeWriter(); err != nil {
+		return err
 	}
+	return f.takePlace(path)
+}
+
+// giveName gives an unnamed file a temporary name. The caller holds the names' lock.
+func (f *File) giveName() error {
+	if f.name != "" {
+		return nil
+	}
+	name := temporaryName(f.dir)
+	if err := step("linking the new file", func() error { return link(f.path(), name) }); err != nil {
+		return err
+	}
+	f.name, names.live[name] = name, true
+	return nil
+}
+
+// closeWriter comes before any rename. A network file system may report a failed
+// write only now, and a program cannot be started while it is open for writing.
+func (f *File) closeWriter() error { return step("closing the new file", f.file.Close) }
+
+// takePlace renames the file to path. The caller holds the names' lock.
+func (f *File) takePlace(path string) error {
+	if err := step("renaming the new file", func() error { return os.Rename(f.name, path) }); err != nil {
+		return err
+	}
+	delete(names.live, f.name)
+	f.name = ""
 	return nil
 }

@@ -5,8 +5,10 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"sort"
 	"strings"
 
@@ -17,7 +19,7 @@ import (
 	"github.com/sframegen/sframegen/sframe"
 )
 
-const maxModules = 1 << 14
+const maxModules, maxSegments = 1 << 12, 16
 
 // module is a file in the process.
 type module struct {
@@ -27,6 +29,14 @@ type module struct {
 
 	loaded, generated bool
 	tables            []*sframe.Section
+}
+
+func (m *module) holds(addr uint64) bool {
+	if m == nil || m.program == nil {
+		return false
+	}
+	_, _, ok := m.program.ELF.Mapped(addr - m.bias)
+	return ok
 }
 
 func (m *module) readConstant(b []byte, addr uint64) bool {
@@ -80,6 +90,11 @@ func (p *process) open(path string) (*program.Program, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	for _, known := range p.opened {
+		if os.SameFile(known.info, info) {
+			return known.program, f.Close()
+		}
+	}
 	p.files = append(p.files, f)
 	file, err := program.Open(f, info.Size(), program.Options{})
 	if err == nil && (file.Kind != program.Linked || file.Arch != p.Arch) {
@@ -88,7 +103,14 @@ func (p *process) open(path string) (*program.Program, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	p.opened = append(p.opened, openedFile{info, file})
 	return file, nil
+}
+
+// openedFile lets a file that the core names many times be read once.
+type openedFile struct {
+	info    fs.FileInfo
+	program *program.Program
 }
 
 // openNamed looks in the sysroot first. An emulator maps its guest's libraries
@@ -126,18 +148,23 @@ func (p *process) mappingAt(addr uint64) int {
 
 // moduleAt opens modules as they are needed, so that unused ones may be missing.
 func (p *process) moduleAt(addr uint64) *module {
+	i := p.mappingAt(addr)
+	if m := p.mapped[i]; m != nil {
+		return m
+	}
+	if p.recent.holds(addr) {
+		return p.recent
+	}
 	for _, m := range p.modules {
-		if m.program != nil {
-			if _, _, ok := m.program.ELF.Mapped(addr - m.bias); ok {
-				return m
-			}
+		if m.holds(addr) {
+			p.recent = m
+			return m
 		}
 	}
-	i := p.mappingAt(addr)
 	if i < 0 {
 		return nil
 	}
-	if p.mapped[i] == nil && len(p.mapped) < maxModules {
+	if len(p.mapped) < maxModules {
 		p.mapped[i] = p.openMapped(i)
 	}
 	return p.mapped[i]
@@ -146,10 +173,17 @@ func (p *process) moduleAt(addr uint64) *module {
 func (p *process) openMapped(i int) *module {
 	// A small file's first page is mapped several times, so go back to the first of its mappings.
 	mapping, first := p.Mappings[i], i
-	for first > 0 && p.Mappings[first-1].Path == mapping.Path && p.Mappings[first-1].Off <= p.Mappings[first].Off {
+	for first > max(i-maxSegments*4, 0) && p.Mappings[first-1].Path == mapping.Path && p.Mappings[first-1].Off <= p.Mappings[first].Off {
 		first--
 	}
 	m, base := &module{name: mapping.Path}, p.Mappings[first].Start-p.Mappings[first].Off
+	// A library's header page, with offset 0, is mapped behind its other segments.
+	for next := i; p.Mappings[first].Off != 0 && next < min(i+maxSegments, len(p.Mappings)); next++ {
+		if later := p.Mappings[next]; later.Path == mapping.Path && later.Off == 0 {
+			base = later.Start
+			break
+		}
+	}
 	var file *program.Program
 	var err error
 	if main := p.mappingAt(p.Aux[corefile.AuxEntry]); p.options.Exe != "" && main >= 0 && p.Mappings[main].Path == mapping.Path {
@@ -172,9 +206,13 @@ func (p *process) openMapped(i int) *module {
 	return m
 }
 
+// loadOf returns the segment that holds the ELF header.
 func loadOf(file *program.Program) *elffile.Prog {
 	if file == nil {
 		return nil
+	}
+	if i := slices.IndexFunc(file.ELF.Progs, func(p elffile.Prog) bool { return p.Type == elf.PT_LOAD && p.Off == 0 }); i >= 0 {
+		return &file.ELF.Progs[i]
 	}
 	return file.ELF.Prog(elf.PT_LOAD)
 }
@@ -223,8 +261,20 @@ func (p *process) followLinkMap(exe *module) {
 func (p *process) text(addr uint64) string {
 	const maxPath = 4096
 	var s []byte
-	for b := []byte{0}; len(s) < maxPath && p.ReadMemory(b, addr+uint64(len(s))) && b[0] != 0; {
-		s = append(s, b[0])
+	// Read in pieces while that works, and the last bytes of a mapping one by one.
+	for piece := make([]byte, 256); len(s) < maxPath; {
+		if !p.ReadMemory(piece, addr+uint64(len(s))) {
+			if len(piece) == 1 {
+				break
+			}
+			piece = piece[:len(piece)/2]
+			continue
+		}
+		part, _, isEnd := bytes.Cut(piece, []byte{0})
+		s = append(s, part...)
+		if isEnd {
+			break
+		}
 	}
 	return string(s)
 }

@@ -2,15 +2,20 @@
 package trace
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"os"
 
 	"github.com/sframegen/sframegen/convert"
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/corefile"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/sframe"
 )
+
+const defaultDepth = 1024
 
 // Options say where the modules are.
 type Options struct {
@@ -44,8 +49,11 @@ type process struct {
 	ctx      context.Context //nolint:containedctx // tables are made on demand, under a cursor that takes none
 	options  Options
 	modules  []*module
+	recent   *module         // that the last search found
 	mapped   map[int]*module // by index in Mappings
 	files    []*os.File
+	opened   []openedFile
+	tables   map[*program.Program]fileTable
 	warnings []string
 }
 
@@ -55,7 +63,7 @@ func (p *process) warn(format string, args ...any) {
 
 // Stacks returns every thread's stack, and what stood in the way.
 func Stacks(ctx context.Context, core *corefile.Core, o Options) (threads []Thread, warnings []string, err error) {
-	p := &process{Core: core, ctx: ctx, options: o, mapped: map[int]*module{}, warnings: core.Warnings}
+	p := &process{Core: core, ctx: ctx, options: o, mapped: map[int]*module{}, tables: map[*program.Program]fileTable{}, warnings: core.Warnings}
 	defer func() {
 		for _, f := range p.files {
 			_ = f.Close() // only read
@@ -64,12 +72,17 @@ func Stacks(ctx context.Context, core *corefile.Core, o Options) (threads []Thre
 	if err := p.findModules(); err != nil {
 		return nil, nil, err
 	}
+	// Threads may all claim one deep stack, or one that loops through signal frames.
+	framesLeft, names := int(min(budget.Frames.For(core.Size), math.MaxInt32)), budget.NewNames(core.Size+1<<20)
 	for _, t := range core.Threads {
-		cursor := sframe.Cursor{MaxDepth: o.MaxDepth, SignatureMask: t.SignatureMask}
+		cursor := sframe.Cursor{MaxDepth: max(min(cmp.Or(o.MaxDepth, defaultDepth), framesLeft), 1), SignatureMask: t.SignatureMask}
 		cursor.Reset(sframe.ABI(core.Arch.ABI), p, &t.Registers)
 		thread := Thread{ID: t.ID, Signal: t.Signal}
 		for more := true; more; more = cursor.Step() {
-			thread.Frames = append(thread.Frames, p.describe(cursor.PC(), cursor.IsReturnAddress()))
+			frame := p.describe(cursor.PC(), cursor.IsReturnAddress())
+			frame.Module, frame.Symbol = names.Take(frame.Module), names.Take(frame.Symbol)
+			thread.Frames = append(thread.Frames, frame)
+			framesLeft--
 		}
 		thread.End = cursor.End()
 		threads = append(threads, thread)
@@ -119,16 +132,28 @@ func (p *process) Table(pc uint64) *sframe.Section {
 	return nil
 }
 
+// fileTable is a file's table, which is read or made once however often the file is mapped.
+type fileTable struct {
+	table *program.Table
+	err   error
+}
+
 func (p *process) loadTable(m *module) {
 	if m.loaded {
 		return
 	}
 	m.loaded = true
-	table, err := m.program.Table()
-	if !m.program.HasTable() && !p.options.Strict {
-		table, err = generate(p.ctx, m.program)
-		m.generated = err == nil
+	made, known := p.tables[m.program]
+	switch {
+	case known:
+	case m.program.HasTable() || p.options.Strict:
+		made.table, made.err = m.program.Table()
+	default:
+		made.table, made.err = generate(p.ctx, m.program)
 	}
+	p.tables[m.program] = made
+	table, err := made.table, made.err
+	m.generated = err == nil && !m.program.HasTable()
 	if err == nil {
 		m.tables, err = table.LoadedAt(m.bias)
 	}
@@ -142,5 +167,5 @@ func generate(ctx context.Context, p *program.Program) (*program.Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	return program.ParseTable(data, report.Addr)
+	return p.ParseTable(data, report.Addr)
 }

@@ -4,10 +4,14 @@ package tree
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
+
+	"github.com/sframegen/sframegen/internal/filelock"
 )
 
 // File is one inode.
@@ -17,6 +21,9 @@ type File struct {
 	Named bool     // on the command line, not only found in a directory
 	Size  int64
 	Err   error // it could not be looked at; all else but Path is unset
+
+	info fs.FileInfo     // of the first name
+	all  map[string]bool // the names of all files that were collected with it
 }
 
 // Options adjust Collect.
@@ -26,6 +33,9 @@ type Options struct {
 	// against the path, from the directory given or in full; others against the name.
 	Exclude []string
 }
+
+// TemporaryPrefix starts the name of a file that a converter is still writing, or was killed over.
+const TemporaryPrefix = ".sframegen-"
 
 var (
 	errDirectory  = errors.New("is a directory (use -r to go into it)")
@@ -47,6 +57,52 @@ func Collect(paths []string, o Options) ([]*File, error) {
 			return nil, errors.New("invalid glob " + glob)
 		}
 	}
+	const maxAttempts = 20
+	files := collect(paths, o)
+	for attempt := 1; attempt < maxAttempts && slices.ContainsFunc(files, (*File).wasMoving); attempt++ {
+		files = collect(paths, o)
+	}
+	return files, nil
+}
+
+// wasMoving reports whether another converter was replacing the file while its
+// names were collected. They would then have been taken for two files.
+func (f *File) wasMoving() bool {
+	if f.Err != nil || Links(f.info) == len(f.Real) {
+		return false
+	}
+	defer filelock.HoldPath(f.Real[0])()
+	now, err := os.Lstat(f.Real[0])
+	return err != nil || !os.SameFile(now, f.info) || Links(now) != Links(f.info)
+}
+
+// Open opens the file, and returns its names as they are now. Those differ from
+// Real only if something has replaced or linked it since it was collected.
+func (f *File) Open() (file *os.File, info fs.FileInfo, names []string, err error) {
+	if f.Err != nil {
+		return nil, nil, nil, f.Err
+	}
+	file, info, err = OpenRegular(f.Real[0])
+	if err != nil || os.SameFile(info, f.info) && Links(info) == Links(f.info) {
+		return file, info, f.Real, err
+	}
+	defer filelock.Hold(file)()
+	info, err = file.Stat()
+	if err != nil {
+		return nil, nil, nil, errors.Join(WithoutPath(err), file.Close())
+	}
+	isOtherFile := func(name string) bool {
+		other, err := os.Lstat(name)
+		return name != f.Real[0] && (err != nil || !os.SameFile(other, info))
+	}
+	names = slices.DeleteFunc(slices.Clone(f.Real), isOtherFile)
+	if len(names) < Links(info) {
+		names = slices.DeleteFunc(slices.Sorted(maps.Keys(f.all)), isOtherFile)
+	}
+	return file, info, names, nil
+}
+
+func collect(paths []string, o Options) []*File {
 	c := collector{Options: o, byInode: map[inode]*File{}, seen: map[string]bool{}}
 	for _, name := range paths {
 		resolved, err := Resolve(name)
@@ -67,7 +123,7 @@ func Collect(paths []string, o Options) ([]*File, error) {
 			c.add(name, resolved, info).Named = true
 		}
 	}
-	return c.files, nil
+	return c.files
 }
 
 // Resolve returns a path in the form of File.Real.
@@ -87,7 +143,7 @@ func (c *collector) add(name, resolved string, info fs.FileInfo) *File {
 	id := inodeOf(resolved, info)
 	f := c.byInode[id]
 	if f == nil {
-		f = &File{Path: name, Size: info.Size()}
+		f = &File{Path: name, Size: info.Size(), info: info, all: c.seen}
 		c.byInode[id], c.files = f, append(c.files, f)
 	}
 	if !c.seen[resolved] {
@@ -106,7 +162,7 @@ func (c *collector) walk(dir, resolved, relative string) {
 		name := strings.TrimSuffix(dir, string(filepath.Separator)) + string(filepath.Separator) + entry.Name()
 		inner := path.Join(relative, entry.Name())
 		switch {
-		case c.excluded(filepath.ToSlash(name), inner):
+		case c.excluded(filepath.ToSlash(name), inner), strings.HasPrefix(entry.Name(), TemporaryPrefix):
 		case entry.IsDir():
 			c.walk(name, filepath.Join(resolved, entry.Name()), inner)
 		case entry.Type().IsRegular():
