@@ -12,7 +12,7 @@ import (
 
 	"github.com/sframegen/sframegen/cfi"
 	"github.com/sframegen/sframegen/internal/arch"
-	"github.com/sframegen/sframegen/internal/synth"
+	"github.com/sframegen/sframegen/internal/testing/synth"
 )
 
 var x86, a64, a64BE = arch.ForABI(3), arch.ForABI(2), arch.ForABI(1)

@@ -12,8 +12,8 @@ package cfi
 import (
 	"fmt"
 
-	"github.com/sframegen/sframegen/internal/large"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/wire"
+	"github.com/sframegen/sframegen/internal/sys/large"
 )
 
 // Limits on input, far above what real files bring.

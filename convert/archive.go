@@ -6,65 +6,60 @@ import (
 	"io"
 
 	"github.com/sframegen/sframegen/elfwrite"
-	"github.com/sframegen/sframegen/internal/ar"
 	"github.com/sframegen/sframegen/internal/budget"
-	"github.com/sframegen/sframegen/internal/compactunwind"
-	"github.com/sframegen/sframegen/internal/gaps"
+	"github.com/sframegen/sframegen/internal/format/ar"
+	"github.com/sframegen/sframegen/internal/format/machofile"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/splice"
+	"github.com/sframegen/sframegen/internal/sys/splice"
 )
+
+// memberResult is what became of one member of an archive.
+type memberResult struct {
+	report    *Report // nil if it got no table
+	refusal   error
+	codeBytes uint64
+}
 
 // archive converts every member that is an object with CFI, and keeps the rest.
 func (c *Converter) archive(ctx context.Context, dst elfwrite.Destination, src io.ReaderAt, size int64) (*Report, error) {
-	if c.options.Compact {
-		return nil, errCompactObject
+	if err := c.tableOptions().Check(program.Archive); err != nil {
+		return nil, err
 	}
 	a, err := ar.Open(src, size)
 	if err != nil {
 		return nil, err
 	}
-	reports, refusals := make([]*Report, len(a.Members)), make([]error, len(a.Members))
-	codeBytes := make([]uint64, len(a.Members))
+	results := make([]memberResult, len(a.Members))
 	newSize, err := a.Rewrite(dst, func(i int) ([]byte, error) {
-		m := a.Members[i]
-		var out splice.Buffer
-		p, err := c.open(m, m.Size())
-		switch {
-		case err == nil && p.Kind != program.Object:
-			return nil, ctx.Err()
-		case err == nil:
-			reports[i], err = c.file(ctx, &out, p)
-			codeBytes[i] = c.codeBytes(ctx, p, reports[i])
-		case compactunwind.IsMachO(m):
-			err = errMachO
-		}
+		content, err := c.member(ctx, a.Members[i], &results[i])
 		if reason.Of(err) != "" {
-			refusals[i] = err
+			results[i].refusal = err
 			return nil, ctx.Err()
 		}
-		return out.Bytes, err
+		return content, cmp.Or(err, ctx.Err())
 	})
 	if err != nil {
 		return nil, err
 	}
-	total := &Report{Kind: string(program.Archive), Version: c.options.Version, FileSize: newSize, Unchanged: true}
+	total := &Report{Kind: string(program.Archive), Version: c.options.Version, FileSize: newSize, Unchanged: true, Origins: map[string]uint64{}}
 	var telling error // the refusal that says most about why nothing was converted
 	names := budget.NewNames(size)
-	for i, m := range a.Members {
-		total.CodeBytes += codeBytes[i]
-		if reports[i] != nil {
-			total.addMember(m.Name, reports[i], names)
+	for i, result := range results {
+		name := a.Members[i].Name
+		total.CodeBytes += result.codeBytes
+		if result.report != nil {
+			total.addMember(name, result.report, names)
 		}
-		switch why := reason.Of(refusals[i]); why {
-		case "":
-			if reports[i] != nil {
-				total.Members, total.Unchanged = total.Members+1, total.Unchanged && reports[i].Unchanged
-			}
-		case reason.NotELF, reason.NoCFI:
+		switch why := reason.Of(result.refusal); {
+		case why == "" && result.report != nil:
+			total.Members++
+			total.Unchanged = total.Unchanged && result.report.Unchanged
+		case why == "" || why == reason.NotELF || why == reason.NoCFI:
 		default:
-			if telling = cmp.Or(telling, refusals[i]); why != reason.HasTable && reports[i] == nil {
-				total.Warnings = append(total.Warnings, m.Name+" is left as it is: "+refusals[i].Error())
+			telling = cmp.Or(telling, result.refusal)
+			if why != reason.HasTable && result.report == nil {
+				total.Warnings = append(total.Warnings, name+" is left as it is: "+result.refusal.Error())
 			}
 		}
 	}
@@ -74,14 +69,17 @@ func (c *Converter) archive(ctx context.Context, dst elfwrite.Destination, src i
 	return total, nil
 }
 
-// codeBytes measures a member's code, also if it got no table.
-func (c *Converter) codeBytes(ctx context.Context, p *program.Program, report *Report) uint64 {
-	if report != nil {
-		return report.CodeBytes
+// member returns the new content of an object, and nil for any other member.
+func (c *Converter) member(ctx context.Context, m ar.Member, result *memberResult) ([]byte, error) {
+	if machofile.IsMachO(m) {
+		return nil, errMachO
 	}
-	survey, err := gaps.OfProgram(ctx, c.pool, p)
-	if err != nil {
-		return p.Text.Size()
+	f, err := c.open(m, m.Size())
+	if err != nil || f.Kind != program.Object {
+		return nil, err
 	}
-	return survey.CodeBytes
+	var out splice.Buffer
+	result.report, err = c.file(ctx, &out, f)
+	result.codeBytes = f.CodeBytes()
+	return out.Bytes, err
 }

@@ -14,11 +14,15 @@ import (
 	"runtime"
 
 	"github.com/sframegen/sframegen/elfwrite"
-	"github.com/sframegen/sframegen/internal/ar"
-	"github.com/sframegen/sframegen/internal/compactunwind"
-	"github.com/sframegen/sframegen/internal/parallel"
+	"github.com/sframegen/sframegen/emit"
+	"github.com/sframegen/sframegen/internal/format/ar"
+	"github.com/sframegen/sframegen/internal/format/machofile"
+	"github.com/sframegen/sframegen/internal/generate"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/source"
+	"github.com/sframegen/sframegen/internal/sys/parallel"
+	"github.com/sframegen/sframegen/internal/sys/splice"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -33,7 +37,7 @@ type Options struct {
 	Compact bool
 	// KeepExisting refuses a file that has a table, instead of replacing that.
 	KeepExisting bool
-	// MoveHeaders allows a layout that strip destroys where there is no other.
+	// MoveHeaders allows the layouts of [elfwrite.Options.MoveHeaders] where there is no other room.
 	MoveHeaders bool
 	// Names fills in Skip.Function, which costs reading the symbols.
 	Names bool
@@ -64,18 +68,21 @@ func New(o Options) *Converter {
 // reports what it would do. If there is CFI but no row can be expressed, it
 // returns the Report as well as a Refusal.
 func (c *Converter) File(ctx context.Context, dst elfwrite.Destination, src io.ReaderAt, size int64) (*Report, error) {
+	if err := splice.CheckEmpty(dst); err != nil {
+		return nil, err
+	}
 	defer c.pool.Enter()()
 	if ar.Is(src) {
 		return c.archive(ctx, dst, src, size)
 	}
-	if compactunwind.IsMachO(src) {
+	if machofile.IsMachO(src) {
 		return nil, errMachO
 	}
-	p, err := c.open(src, size)
+	f, err := c.open(src, size)
 	if err != nil {
 		return nil, err
 	}
-	return c.file(ctx, dst, p)
+	return c.file(ctx, dst, f)
 }
 
 // Table returns the bare table of an ELF or Mach-O file, for the address
@@ -85,15 +92,16 @@ func (c *Converter) Table(ctx context.Context, src io.ReaderAt, size int64) ([]b
 	if ar.Is(src) {
 		return nil, nil, reason.Refuse(reason.Unsupported, "an archive has a table in each member, not one of its own")
 	}
-	p, err := c.open(src, size)
+	f, err := c.open(src, size)
 	if err != nil {
 		return nil, nil, err
 	}
-	table, report, err := c.build(ctx, p)
+	table, report, err := c.build(ctx, f)
 	if err != nil {
 		return nil, report, err
 	}
-	report.Addr, report.FileSize = p.BareAddress(), int64(table.Size())
+	report.Addr = f.BareAddress()
+	report.FileSize = int64(table.Size())
 	data, err := table.Append(nil, report.Addr)
 	if err != nil {
 		return nil, nil, err
@@ -101,6 +109,23 @@ func (c *Converter) Table(ctx context.Context, src io.ReaderAt, size int64) ([]b
 	return data, report, nil
 }
 
-func (c *Converter) open(src io.ReaderAt, size int64) (*program.Program, error) {
-	return program.Open(src, size, program.Options{DebugFile: c.options.DebugFile, Arch: c.options.Arch})
+func (c *Converter) open(src io.ReaderAt, size int64) (*source.File, error) {
+	p, err := program.Open(src, size, program.Options{DebugFile: c.options.DebugFile, Arch: c.options.Arch})
+	if err != nil {
+		return nil, err
+	}
+	return source.New(p, c.pool), nil
+}
+
+func (c *Converter) tableOptions() generate.Options {
+	return generate.Options{Version: c.options.Version, Compact: c.options.Compact}
+}
+
+// build makes the table of f. It returns a Report with an error only if nothing is expressible.
+func (c *Converter) build(ctx context.Context, f *source.File) (*emit.Builder, *Report, error) {
+	result, err := generate.Build(ctx, f, c.tableOptions())
+	if result == nil {
+		return nil, nil, err
+	}
+	return result.Table, c.newReport(f, result), err
 }

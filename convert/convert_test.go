@@ -8,19 +8,22 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/sframegen/sframegen/convert"
+	"github.com/sframegen/sframegen/elfwrite"
 	"github.com/sframegen/sframegen/internal/arch"
 	"github.com/sframegen/sframegen/internal/check"
-	"github.com/sframegen/sframegen/internal/fixture"
-	"github.com/sframegen/sframegen/internal/parallel"
 	"github.com/sframegen/sframegen/internal/program"
-	"github.com/sframegen/sframegen/internal/splice"
-	"github.com/sframegen/sframegen/internal/synth"
+	"github.com/sframegen/sframegen/internal/source"
+	"github.com/sframegen/sframegen/internal/sys/parallel"
+	"github.com/sframegen/sframegen/internal/sys/splice"
+	"github.com/sframegen/sframegen/internal/testing/fixture"
+	"github.com/sframegen/sframegen/internal/testing/synth"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -32,12 +35,12 @@ func run(in []byte, o convert.Options) ([]byte, *convert.Report, error) {
 	return out.Bytes, report, err
 }
 
-func open(file []byte) *program.Program {
-	return fixture.Must(program.Open(bytes.NewReader(file), int64(len(file)), program.Options{}))
+func open(file []byte) *source.File {
+	return source.New(fixture.Must(program.Open(bytes.NewReader(file), int64(len(file)), program.Options{})), parallel.NewPool(1))
 }
 
 // converted returns a converted file that has passed verification with both evaluators.
-func converted(t *testing.T, in []byte, o convert.Options) (*program.Program, *program.Table, *convert.Report) {
+func converted(t *testing.T, in []byte, o convert.Options) (*source.File, *program.Table, *convert.Report) {
 	t.Helper()
 	out, report, err := run(in, o)
 	if err != nil {
@@ -45,7 +48,7 @@ func converted(t *testing.T, in []byte, o convert.Options) (*program.Program, *p
 	}
 	p := open(out)
 	table := fixture.Must(p.Table())
-	v := fixture.Must(check.Verify(context.Background(), p, table, check.Options{Pool: parallel.NewPool(1), CrossCheck: true}))
+	v := fixture.Must(check.Verify(context.Background(), p, table, check.Options{CrossCheck: true}))
 	if v.Wrong != 0 || v.Missing != 0 || v.Faults != nil || v.Cross.Mismatches != nil || v.Right != report.CoveredBytes {
 		t.Fatalf("%+v: %+v, faults %v, delve %+v; reported %d covered", o, v.Bytes, v.Faults, v.Cross, report.CoveredBytes)
 	}
@@ -238,6 +241,47 @@ func TestCopiesWithExpressions(t *testing.T) {
 	wantProfile(t, x86, "", "0 overlap", varying(8), varying(12))
 }
 
+func TestUndefinedCFAHasItsOwnReason(t *testing.T) {
+	e := synth.EHFrame{Arch: x86}
+	e.FDE(e.CIE("", 16, synth.Code{}.Op(0x11, 16).Signed(-8)), synth.TextAddr, 8, synth.Code{0x44}.Op(0x0c, 7, 8))
+	_, table, report := converted(t, synth.Library(x86, make([]byte, 8), e.Bytes, 2), convert.Options{})
+	if got := profile(table, report, synth.TextAddr, synth.TextAddr+8); got != "0 "+convert.SkipCFAUndefined+"; 4 sp+8 u c-8" {
+		t.Error(got)
+	}
+}
+
+func TestDestinationMustBeEmptyAndReadable(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "out")
+	writeOnly := fixture.Must(os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600))
+	defer writeOnly.Close()
+	used := &splice.Buffer{Bytes: []byte("old")}
+	for _, name := range []string{"hello-x86_64", "mixed.a"} {
+		in := fixture.Read(t, name)
+		for want, dst := range map[string]elfwrite.Destination{"not empty": used, "open for reading": writeOnly} {
+			_, err := convert.New(convert.Options{}).File(context.Background(), dst, bytes.NewReader(in), int64(len(in)))
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%s: %v, want %q", name, err, want)
+			}
+		}
+	}
+	if string(used.Bytes) != "old" || fixture.Must(os.Stat(path)).Size() != 0 {
+		t.Error("something was written")
+	}
+}
+
+func TestErrorsNameNoFlags(t *testing.T) {
+	for name, o := range map[string]convert.Options{
+		"cramped.so": {}, "mixed.a": {Compact: true}, "hello-x86_64": {Compact: true, Version: sframe.V1}, "macho/universal.dylib": {},
+	} {
+		in := fixture.Read(t, name)
+		_, _, fileErr := run(in, o)
+		_, _, tableErr := convert.New(o).Table(context.Background(), bytes.NewReader(in), int64(len(in)))
+		if message := fmt.Sprint(fileErr, tableErr); fileErr == nil || strings.Contains(message, " --") {
+			t.Errorf("%s: %s", name, message)
+		}
+	}
+}
+
 // s390x prologues store SP, which changes nothing. A signal frame's stored SP is that of another stack.
 func TestSavedSPInASignalFrame(t *testing.T) {
 	saveSP := synth.Code{0x44}.Op(0x11, 15).Signed(-40)
@@ -342,7 +386,7 @@ func FuzzFile(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if v, err := check.Verify(context.Background(), p, table, check.Options{Pool: parallel.NewPool(1)}); err != nil || v.Wrong != 0 {
+		if v, err := check.Verify(context.Background(), p, table, check.Options{}); err != nil || v.Wrong != 0 {
 			t.Fatalf("%v, %+v", err, v)
 		}
 	})

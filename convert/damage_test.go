@@ -13,11 +13,12 @@ import (
 	"github.com/sframegen/sframegen/convert"
 	"github.com/sframegen/sframegen/elfwrite"
 	"github.com/sframegen/sframegen/internal/check"
-	"github.com/sframegen/sframegen/internal/elffile"
-	"github.com/sframegen/sframegen/internal/fixture"
-	"github.com/sframegen/sframegen/internal/parallel"
+	"github.com/sframegen/sframegen/internal/format/elffile"
 	"github.com/sframegen/sframegen/internal/program"
-	"github.com/sframegen/sframegen/internal/splice"
+	"github.com/sframegen/sframegen/internal/source"
+	"github.com/sframegen/sframegen/internal/sys/parallel"
+	"github.com/sframegen/sframegen/internal/sys/splice"
+	"github.com/sframegen/sframegen/internal/testing/fixture"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -75,10 +76,11 @@ func TestDamagedHeaders(t *testing.T) {
 }
 
 func useDamaged(in []byte, round int) (problem string) {
-	ctx, pool, r, size := context.Background(), check.Options{Pool: parallel.NewPool(1), CrossCheck: true}, bytes.NewReader(in), int64(len(in))
+	ctx, options, r, size := context.Background(), check.Options{CrossCheck: true}, bytes.NewReader(in), int64(len(in))
 	if p, err := program.Open(r, size, program.Options{}); err == nil {
 		if table, err := p.Table(); err == nil {
-			_, _ = check.MeasureTable(ctx, p, table, pool)
+			_, _ = check.MeasureTable(ctx, source.New(p, parallel.NewPool(1)), table)
+			_, _ = check.Verify(ctx, source.New(p, parallel.NewPool(1)), table, options)
 		}
 	}
 	_, _ = elfwrite.Remove(&smallDisk{}, r, size)
@@ -95,7 +97,7 @@ func useDamaged(in []byte, round int) (problem string) {
 	if err != nil {
 		return err.Error()
 	}
-	if v, err := check.Verify(ctx, p, table, pool); err != nil {
+	if v, err := check.Verify(ctx, source.New(p, parallel.NewPool(1)), table, options); err != nil {
 		return err.Error()
 	} else if v.Wrong != 0 || len(v.Faults) != 0 {
 		return "a wrong table was written: " + slices.Concat(v.Faults, []string{"wrong rows"})[0]

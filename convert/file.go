@@ -8,43 +8,44 @@ import (
 
 	"github.com/sframegen/sframegen/elfwrite"
 	"github.com/sframegen/sframegen/emit"
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/splice"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/source"
+	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
 var errMachO = reason.Refuse(reason.MachO, "a Mach-O file is never rewritten: that would break its signature, "+
-	"and macOS does not read SFrame; use --raw -o to write the table as a separate file")
+	"and macOS does not read SFrame; only its bare table can be made, with Converter.Table")
 
 // file converts an ELF file.
-func (c *Converter) file(ctx context.Context, dst elfwrite.Destination, p *program.Program) (*Report, error) {
+func (c *Converter) file(ctx context.Context, dst elfwrite.Destination, f *source.File) (*Report, error) {
 	switch {
-	case c.options.KeepExisting && p.HasTable() && !hasEmptyTable(p):
+	case c.options.KeepExisting && f.HasTable() && !hasEmptyTable(f):
 		return nil, reason.Refuse(reason.HasTable, "it has an SFrame table already")
-	case p.Kind == program.Linked && !p.HasTable():
-		return c.addOverlapped(ctx, dst, p)
+	case f.Kind == program.Linked && !f.HasTable():
+		return c.addOverlapped(ctx, dst, f)
 	}
-	table, report, err := c.build(ctx, p)
+	table, report, err := c.build(ctx, f)
 	if err != nil {
 		return report, err
 	}
-	report.Replaced = p.HasTable()
+	report.Replaced = f.HasTable()
 	var result *elfwrite.Result
-	if p.Kind == program.Object {
-		result, report.Unchanged, err = c.addToObject(dst, p, table)
+	if f.Kind == program.Object {
+		result, report.Unchanged, err = c.addToObject(dst, f, table)
 	} else {
-		result, report.Unchanged, err = c.replace(dst, p, table)
+		result, report.Unchanged, err = c.replace(dst, f, table)
 	}
 	return finish(report, result, err)
 }
 
 // hasEmptyTable reports whether the file's table is a header and nothing more.
-func hasEmptyTable(p *program.Program) bool {
-	if section := p.ELF.TableSection(); section == nil || section.Size > 2*wire.HeaderSize {
+func hasEmptyTable(f *source.File) bool {
+	if section := f.ELF.TableSection(); section == nil || section.Size > 2*wire.HeaderSize {
 		return false
 	}
-	table, err := p.Table()
+	table, err := f.Table()
 	return err == nil && len(table.Parts) == 1 && table.Parts[0].NumFuncs() == 0
 }
 
@@ -65,20 +66,21 @@ func (c *Converter) writeOptions() *elfwrite.Options {
 }
 
 // addOverlapped builds the table while the rest of the file is copied, which takes about as long.
-func (c *Converter) addOverlapped(ctx context.Context, dst elfwrite.Destination, p *program.Program) (*Report, error) {
+func (c *Converter) addOverlapped(ctx context.Context, dst elfwrite.Destination, f *source.File) (*Report, error) {
 	var table *emit.Builder
 	var report *Report
 	var buildErr error
-	const worthOverlapping = 1 << 20 // below this, a refusal should come before any writing
+	build := func() { table, report, buildErr = c.build(ctx, f) }
 	wait := func() {}
-	if build := func() { table, report, buildErr = c.build(ctx, p) }; p.ELF.Size < worthOverlapping {
+	const worthOverlapping = 1 << 20 // below this, a refusal should come before any writing
+	if f.ELF.Size < worthOverlapping {
 		if build(); buildErr != nil {
 			return report, buildErr
 		}
 	} else {
 		wait = c.pool.Start(build)
 	}
-	result, err := elfwrite.Add(dst, p.ELF.R, p.ELF.Size, func(addr uint64) ([]byte, error) {
+	result, err := elfwrite.Add(dst, f.ELF.R, f.ELF.Size, func(addr uint64) ([]byte, error) {
 		if wait(); buildErr != nil {
 			return nil, buildErr
 		}
@@ -90,61 +92,61 @@ func (c *Converter) addOverlapped(ctx context.Context, dst elfwrite.Destination,
 	return finish(report, result, err)
 }
 
-func (c *Converter) replace(dst elfwrite.Destination, p *program.Program, table *emit.Builder) (*elfwrite.Result, bool, error) {
-	if addr, same := holdsTable(p, table); same {
-		result, err := copyFile(dst, p)
+func (c *Converter) replace(dst elfwrite.Destination, f *source.File, table *emit.Builder) (*elfwrite.Result, bool, error) {
+	if addr, same := holdsTable(f, table); same {
+		result, err := copyFile(dst, f)
 		result.Addr = addr
 		return result, true, err
 	}
-	result, err := elfwrite.Add(dst, p.ELF.R, p.ELF.Size, func(addr uint64) ([]byte, error) { return table.Append(nil, addr) }, c.writeOptions())
+	result, err := elfwrite.Add(dst, f.ELF.R, f.ELF.Size, func(addr uint64) ([]byte, error) { return table.Append(nil, addr) }, c.writeOptions())
 	return result, false, err
 }
 
 // holdsTable reports whether the file already has this table, properly loaded.
-func holdsTable(p *program.Program, table *emit.Builder) (addr uint64, same bool) {
-	segment := p.ELF.Prog(wire.SegmentType)
-	if segment == nil || segment.Filesz != uint64(table.Size()) || len(p.PlacementFaults(table.Size())) != 0 {
+func holdsTable(f *source.File, table *emit.Builder) (addr uint64, same bool) {
+	segment := f.ELF.Prog(wire.SegmentType)
+	if segment == nil || segment.Filesz != uint64(table.Size()) || len(f.PlacementFaults(table.Size())) != 0 {
 		return 0, false
 	}
-	loaded, readErr := p.ELF.ReadMapped(segment.Vaddr, segment.Filesz)
+	loaded, readErr := f.ELF.ReadMapped(segment.Vaddr, segment.Filesz)
 	wanted, err := table.Append(nil, segment.Vaddr)
 	return segment.Vaddr, errors.Join(readErr, err) == nil && bytes.Equal(loaded, wanted)
 }
 
-func copyFile(dst elfwrite.Destination, p *program.Program) (*elfwrite.Result, error) {
+func copyFile(dst elfwrite.Destination, f *source.File) (*elfwrite.Result, error) {
 	w := splice.NewWriter(dst)
-	w.Copy(0, p.ELF.R, 0, uint64(p.ELF.Size))
-	return &elfwrite.Result{Size: p.ELF.Size}, w.Err()
+	w.Copy(0, f.ELF.R, 0, uint64(f.ELF.Size))
+	return &elfwrite.Result{Size: f.ELF.Size}, w.Err()
 }
 
-func (c *Converter) addToObject(dst elfwrite.Destination, p *program.Program, table *emit.Builder) (*elfwrite.Result, bool, error) {
+func (c *Converter) addToObject(dst elfwrite.Destination, f *source.File, table *emit.Builder) (*elfwrite.Result, bool, error) {
 	content, sites, err := table.AppendRelocatable(nil)
 	if err != nil {
 		return nil, false, err
 	}
-	if objectHoldsTable(p, content, sites) {
-		result, err := copyFile(dst, p)
+	if objectHoldsTable(f, content, sites) {
+		result, err := copyFile(dst, f)
 		return result, true, err
 	}
 	relocs := make([]elfwrite.Reloc, len(sites))
 	for i, site := range sites {
-		code := p.Text.Find(site.Target)
+		code := f.Text.Find(site.Target)
 		relocs[i] = elfwrite.Reloc{Offset: uint64(site.Offset), Size: site.Size, Section: code.Section, Addend: int64(site.Target - code.Start)}
 	}
-	result, err := elfwrite.AddToObject(dst, p.ELF.R, p.ELF.Size, content, relocs, c.writeOptions())
+	result, err := elfwrite.AddToObject(dst, f.ELF.R, f.ELF.Size, content, relocs, c.writeOptions())
 	return result, false, err
 }
 
 // objectHoldsTable reports whether the object's table is content, relocated to the same functions.
-func objectHoldsTable(p *program.Program, content []byte, sites []emit.Site) bool {
-	old, err := p.Table()
+func objectHoldsTable(f *source.File, content []byte, sites []emit.Site) bool {
+	old, err := f.Table()
 	if err != nil || old.Parts[0].NumFuncs() != len(sites) {
 		return false
 	}
-	stored, err := p.ELF.Data(p.ELF.TableSection())
+	stored, err := f.ELF.Data(f.ELF.TableSection())
 	for i, site := range sites {
-		f, funcErr := old.Parts[0].Func(i)
-		if err = cmp.Or(err, funcErr); f.Start != site.Target {
+		fde, funcErr := old.Parts[0].Func(i)
+		if err = cmp.Or(err, funcErr); fde.Start != site.Target {
 			return false
 		}
 	}

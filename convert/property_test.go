@@ -7,7 +7,7 @@ import (
 
 	"github.com/sframegen/sframegen/convert"
 	"github.com/sframegen/sframegen/internal/arch"
-	"github.com/sframegen/sframegen/internal/synth"
+	"github.com/sframegen/sframegen/internal/testing/synth"
 	"github.com/sframegen/sframegen/sframe"
 )
 

@@ -2,6 +2,10 @@ package convert
 
 import (
 	"github.com/sframegen/sframegen/internal/budget"
+	"github.com/sframegen/sframegen/internal/generate"
+	"github.com/sframegen/sframegen/internal/rows"
+	"github.com/sframegen/sframegen/internal/source"
+	"github.com/sframegen/sframegen/internal/source/compact"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -20,6 +24,10 @@ type Report struct {
 
 	CodeBytes        uint64 // of all code, with CFI or not; padding does not count
 	CoveredCodeBytes uint64 // of those, with a row
+
+	// Origins divides the bytes that have a row by the evidence for it: "cfi",
+	// "compact-unwind" or "plt". It has no entry for an origin without any.
+	Origins map[string]uint64
 
 	Addr      uint64 // of the table
 	TableSize int
@@ -41,9 +49,42 @@ type Skip struct {
 	Start, End uint64
 	FuncStart  uint64
 	Function   string // with Options.Names, if a symbol or section names it
-	Reason     string // a stable name, such as "cfa-register"
+	Reason     string // a stable name, such as [SkipCFARegister]
 	Detail     string // for damaged CFI, the place and the cause
 	InV3       bool   // version 3 can express it
+}
+
+func (c *Converter) newReport(f *source.File, result *generate.Result) *Report {
+	described, _ := f.Described() // the table was made from it
+	cfi := result.CFI()
+	r := &Report{
+		Kind: string(f.Kind), ABI: sframe.ABI(f.Arch.ABI), Version: c.options.Version,
+		Functions: cfi.Functions, FDEs: result.Table.NumFuncs(), CFISize: described.Size,
+		CFIBytes: cfi.Bytes, CoveredBytes: cfi.Covered, V3Bytes: cfi.CoveredInV3, StubBytes: result.Origins[rows.PLT].Covered,
+		CodeBytes: result.CodeBytes, CoveredCodeBytes: result.CoveredCodeBytes, Origins: result.CoveredByOrigin(),
+		Warnings: result.Warnings,
+	}
+	if r.FDEs != 0 {
+		r.TableSize = result.Table.Size()
+	}
+	if f.CallSitesOnly() {
+		r.Warnings = append(r.Warnings, compact.CallSitesOnly)
+	}
+	names := budget.NewNames(f.FileSize)
+	for _, s := range result.Skips {
+		// Users know an object's addresses as offsets in a section.
+		section, start := f.Locate(s.Start)
+		base := s.Start - start
+		skip := Skip{
+			Section: names.Take(section), Start: start, End: s.End - base, FuncStart: s.FuncStart - base,
+			Reason: s.Reason, Detail: s.Detail, InV3: s.InV3,
+		}
+		if c.options.Names {
+			skip.Function = names.Take(f.Symbols().Name(s.Start))
+		}
+		r.Skips = append(r.Skips, skip)
+	}
+	return r
 }
 
 func (r *Report) addMember(name string, m *Report, names *budget.Names) {
@@ -54,6 +95,9 @@ func (r *Report) addMember(name string, m *Report, names *budget.Names) {
 	r.CoveredBytes += m.CoveredBytes
 	r.V3Bytes += m.V3Bytes
 	r.CoveredCodeBytes += m.CoveredCodeBytes
+	for origin, covered := range m.Origins {
+		r.Origins[origin] += covered
+	}
 	r.TableSize += m.TableSize
 	r.CFISize += m.CFISize
 	r.Replaced = r.Replaced || m.Replaced

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/sframegen/sframegen/internal/elffile"
-	"github.com/sframegen/sframegen/internal/splice"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/format/wire"
+	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
 // check reads the output as a stranger would. It is the last guard against a

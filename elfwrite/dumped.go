@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/splice"
+	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
 // Some Lisp systems, such as GCL and Emacs before 27, save a running process as

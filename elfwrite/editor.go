@@ -5,10 +5,10 @@ import (
 	"io"
 	"slices"
 
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/splice"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
 // Sections that we add beside the table. Released files carry these names, and
@@ -55,6 +55,9 @@ type patch struct {
 }
 
 func newEditor(dst Destination, src io.ReaderAt, size int64, o *Options) (*editor, error) {
+	if err := splice.CheckEmpty(dst); err != nil {
+		return nil, err
+	}
 	in, err := elffile.Open(src, size)
 	if err != nil {
 		return nil, err

@@ -13,8 +13,8 @@ import (
 	"errors"
 	"io"
 
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/wire"
 )
 
 // Destination is an empty file to write to, such as an *os.File. Between two

@@ -14,10 +14,10 @@ import (
 
 	"github.com/sframegen/sframegen/elfwrite"
 	"github.com/sframegen/sframegen/internal/arch"
-	"github.com/sframegen/sframegen/internal/elffile"
-	"github.com/sframegen/sframegen/internal/fixture"
-	"github.com/sframegen/sframegen/internal/splice"
-	"github.com/sframegen/sframegen/internal/synth"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/sys/splice"
+	"github.com/sframegen/sframegen/internal/testing/fixture"
+	"github.com/sframegen/sframegen/internal/testing/synth"
 )
 
 const ptSFrame = 0x6474e554

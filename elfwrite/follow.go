@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
 )
 
 // followMoves updates all that points to a section with a new address.

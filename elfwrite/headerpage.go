@@ -4,8 +4,8 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/sframegen/sframegen/internal/elffile"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
 // A library with no room at all gets a new first page in the file, for the

@@ -5,8 +5,8 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/sframegen/sframegen/internal/elffile"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
 // tableTag is the dynamic tag with a table's address, and the one with its size if there is one.

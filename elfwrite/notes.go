@@ -4,8 +4,8 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/sframegen/sframegen/internal/elffile"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
 // Linkers write a PT_NOTE for each run of notes with one alignment, and a

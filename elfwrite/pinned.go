@@ -8,9 +8,9 @@ import (
 
 	"github.com/sframegen/sframegen/internal/arch"
 	"github.com/sframegen/sframegen/internal/arch/operand"
-	"github.com/sframegen/sframegen/internal/bytepair"
-	"github.com/sframegen/sframegen/internal/elffile"
-	"github.com/sframegen/sframegen/internal/splice"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/sys/bytepair"
+	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
 // Headers and dynamic tags can be updated when a section moves; code and data

@@ -4,10 +4,10 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/splice"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
 // A table needs two more program headers, a PT_LOAD and a PT_GNU_SFRAME, and

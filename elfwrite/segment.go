@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/budget"
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/wire"
 )
 
 // startSegment chooses where the new last segment begins, unless an earlier run left one.

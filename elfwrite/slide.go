@@ -4,7 +4,7 @@ import (
 	"debug/elf"
 	"slices"
 
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
 )
 
 // Behind the program headers lie notes and the dynamic linker's tables, which

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/splice"
+	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
 type extent struct{ off, end uint64 }

@@ -12,9 +12,9 @@ import (
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/arch"
-	"github.com/sframegen/sframegen/internal/large"
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/sys/large"
 	"github.com/sframegen/sframegen/sframe"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/sframe"
 )
 

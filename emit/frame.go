@@ -5,8 +5,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/wire"
 	"github.com/sframegen/sframegen/sframe"
 )
 

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
 // Joining treats a run of neighbouring functions as one series of rows and finds

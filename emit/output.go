@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/sframegen/sframegen/internal/large"
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/sys/large"
 )
 
 // Size returns the bytes that the table takes.

@@ -5,7 +5,7 @@ import (
 	"hash/maphash"
 	"math/bits"
 
-	"github.com/sframegen/sframegen/internal/large"
+	"github.com/sframegen/sframegen/internal/sys/large"
 )
 
 // listSeed is random so that no input can force collisions. No output depends on it.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/sframegen/sframegen/emit"
-	"github.com/sframegen/sframegen/internal/fixture"
+	"github.com/sframegen/sframegen/internal/testing/fixture"
 	"github.com/sframegen/sframegen/sframe"
 )
 

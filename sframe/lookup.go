@@ -3,7 +3,7 @@ package sframe
 import (
 	"encoding/binary"
 
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
 // Lookup returns the function that holds pc and the row in force there. It

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"math"
 
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
 var (

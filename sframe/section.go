@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/sframegen/sframegen/internal/arch"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
 // Section is a view of one table. It is immutable and safe for concurrent use.

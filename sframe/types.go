@@ -10,6 +10,7 @@ import (
 	"fmt"
 
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
 // Version is a version of the SFrame format.
@@ -43,6 +44,22 @@ func (abi ABI) String() string {
 	}
 	return fmt.Sprintf("abi%d", uint8(abi))
 }
+
+// Registers returns the DWARF numbers of the stack pointer, the frame pointer and
+// the register or column that holds the return address. They are 0 for an unknown ABI.
+func (abi ABI) Registers() (sp, fp, ra uint16) {
+	if a := arch.ForABI(uint8(abi)); a != nil {
+		return a.SP, a.FP, a.RA
+	}
+	return 0, 0, 0
+}
+
+// How an ELF file holds a table. Package debug/elf has no names for these.
+const (
+	SegmentType = wire.SegmentType // PT_GNU_SFRAME
+	SectionType = wire.SectionType // SHT_GNU_SFRAME; GNU tools before 2.45 write SHT_PROGBITS
+	SectionName = wire.SectionName
+)
 
 // Base says what a Rule starts from.
 type Base uint8

@@ -13,13 +13,15 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sframegen/sframegen/internal/ar"
+	"github.com/sframegen/sframegen/binfile"
 	"github.com/sframegen/sframegen/internal/check"
-	"github.com/sframegen/sframegen/internal/elffile"
-	"github.com/sframegen/sframegen/internal/parallel"
+	"github.com/sframegen/sframegen/internal/format/ar"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/input"
+	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/replace"
-	"github.com/sframegen/sframegen/internal/tree"
+	"github.com/sframegen/sframegen/internal/sys/parallel"
+	"github.com/sframegen/sframegen/internal/sys/tree"
 )
 
 // Outcomes of a file. Each command adds its own.
@@ -59,8 +61,9 @@ type batch struct {
 	jobs                          int
 	objects, json, quiet, verbose bool
 
-	// measureSkipped, if set, gives the code of a program that the command has passed over.
-	measureSkipped  func(in input) (code check.Coverage, isProgram bool)
+	read            readFlags
+	pool            *parallel.Pool // for the work that the command line does itself
+	countsCode      bool           // also that of the programs which the command passes over
 	minCodeCoverage minCoverage
 
 	code    check.Coverage // of all files
@@ -81,8 +84,8 @@ func (b *batch) define(flags *pflag.FlagSet, verbose string) {
 // cores returns the -j in force.
 func (b *batch) cores() int { return cmp.Or(max(b.jobs, 0), runtime.GOMAXPROCS(0)) }
 
-// input is an open file of a batch.
-type input struct {
+// openFile is a file of a batch.
+type openFile struct {
 	*os.File
 	info  fs.FileInfo
 	entry *tree.File
@@ -90,13 +93,14 @@ type input struct {
 }
 
 // run hands each file to work, which may return a result as well as an error.
-func (b *batch) run(a *app, paths []string, work func(in input) (result, error)) error {
+func (b *batch) run(a *app, paths []string, work func(in openFile) (result, error)) error {
 	if b.jobs < 0 {
 		return usageError("-j must not be negative")
 	}
 	if b.jobs != 0 && b.jobs < runtime.GOMAXPROCS(0) {
 		runtime.GOMAXPROCS(b.jobs) // holds the garbage collector to it too
 	}
+	b.pool = parallel.NewPool(b.cores())
 	files, err := tree.Collect(paths, b.Options)
 	if err != nil {
 		return usageError("--exclude: " + err.Error())
@@ -105,7 +109,7 @@ func (b *batch) run(a *app, paths []string, work func(in input) (result, error))
 	bar := newProgress(a, files, b.Recursive && !b.quiet)
 	parallel.InOrder(b.cores(), len(files), func(i int) result {
 		defer bar.advance(files[i].Size)
-		return b.one(files[i], work)
+		return b.one(a, files[i], work)
 	}, func(r result) {
 		b.countCode(r)
 		if b.tally(a, r.head()) {
@@ -116,12 +120,12 @@ func (b *batch) run(a *app, paths []string, work func(in input) (result, error))
 	return nil
 }
 
-func (b *batch) one(file *tree.File, work func(in input) (result, error)) result {
+func (b *batch) one(a *app, file *tree.File, work func(in openFile) (result, error)) result {
 	// Another converter may be at work on the same file. It will be done soon.
 	const maxAttempts = 5
-	r, err := b.attempt(file, work)
-	for n := 1; n < maxAttempts && errors.Is(err, replace.ErrChanged); n++ {
-		r, err = b.attempt(file, work)
+	r, err := b.attempt(a, file, work)
+	for n := 1; n < maxAttempts && errors.Is(err, binfile.ErrChanged); n++ {
+		r, err = b.attempt(a, file, work)
 	}
 	if r == nil {
 		r = &outcome{}
@@ -137,7 +141,7 @@ func (b *batch) one(file *tree.File, work func(in input) (result, error)) result
 	return r
 }
 
-func (b *batch) attempt(file *tree.File, work func(in input) (result, error)) (result, error) {
+func (b *batch) attempt(a *app, file *tree.File, work func(in openFile) (result, error)) (result, error) {
 	f, info, names, err := file.Open()
 	if err != nil {
 		return nil, err
@@ -146,38 +150,24 @@ func (b *batch) attempt(file *tree.File, work func(in input) (result, error)) (r
 	if !file.Named && !b.objects && isObjectOrArchive(f, info.Size()) {
 		return nil, reason.Refuse(reason.Object, "an object or archive: a linker merges only its own SFrame version, so these need --objects")
 	}
-	in := input{f, info, file, names}
+	in := openFile{f, info, file, names}
 	r, err := work(in)
 	if r == nil && b.wantsCodeOf(err) {
-		if code, isProgram := b.measureSkipped(in); isProgram {
+		if code, isProgram := b.codeAsIs(a, in); isProgram {
 			r = &skippedProgram{codeShare: shareOf(code)}
 		}
 	}
 	return r, err
 }
 
-// wantsCodeOf reports whether the code of a file that gave this error belongs in the figures.
-func (b *batch) wantsCodeOf(err error) bool {
-	isShown := b.json || b.Recursive && !b.quiet || b.minCodeCoverage.percent != 0
-	why := reason.Of(err)
-	return b.measureSkipped != nil && isShown && why != reason.NotELF && why != reason.NotAProgram && why != reason.MachO
+// open hands a file to package binfile.
+func (b *batch) open(in openFile) (*binfile.File, error) {
+	return binfile.NewFile(in.File, &binfile.Options{DebugFile: b.read.DebugFile})
 }
 
-// countCode adds a file's code to the total, and holds it against --min-code-coverage.
-func (b *batch) countCode(r result) {
-	measured, ok := r.(interface{ coverage() check.Coverage })
-	if !ok {
-		return
-	}
-	code, o := measured.coverage(), r.head()
-	b.code.Add(code)
-	if missed := b.minCodeCoverage.missedBy(code.Covered, code.Bytes); missed != "" {
-		o.found = true
-		o.Message += text(when(o.Message != "", "; ")) + missed
-		if o.Outcome == outcomePassed {
-			o.Outcome = outcomeFailed
-		}
-	}
+// units looks into a file. The caller has entered the pool.
+func (b *batch) units(in openFile) ([]input.Unit, program.Kind, error) {
+	return input.Open(in.File, in.info.Size(), b.pool, b.read.Options)
 }
 
 func isObjectOrArchive(f *os.File, size int64) bool {

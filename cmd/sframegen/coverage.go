@@ -8,7 +8,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/sframegen/sframegen/internal/check"
-	"github.com/sframegen/sframegen/internal/parallel"
+	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/rows"
 )
 
 // There are two measures of coverage. The share of the CFI says how much of what
@@ -39,21 +40,56 @@ func (s codeShare) beside(coveredCFI, cfi uint64) string {
 	return line + " covered"
 }
 
+// origins divides the bytes that have a row by the evidence for it.
+type origins map[string]uint64
+
+func (o origins) String() string {
+	var parts []string
+	for origin := range rows.NumOrigins {
+		if n := o[origin.String()]; n != 0 {
+			parts = append(parts, origin.String()+" ("+byteSize(n)+")")
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
 // skippedProgram is a file that got no table, but whose code counts.
 type skippedProgram struct {
 	outcome
 	codeShare
 }
 
-// skippedMeasurer returns what a batch needs to count the code of skipped programs.
-func (s *source) skippedMeasurer(a *app, pool *parallel.Pool) func(in input) (check.Coverage, bool) {
-	return func(in input) (total check.Coverage, isProgram bool) {
-		defer pool.Enter()()
-		units, _, err := s.units(in.File, in.info.Size())
-		for _, u := range units {
-			total.Add(check.CoverageAsIs(a.ctx, pool, u.Program))
+// codeAsIs measures a file that the command has passed over.
+func (b *batch) codeAsIs(a *app, in openFile) (total check.Coverage, isProgram bool) {
+	defer b.pool.Enter()()
+	units, _, err := b.units(in)
+	for _, u := range units {
+		total.Add(check.CoverageAsIs(a.ctx, u.File))
+	}
+	return total, err == nil
+}
+
+// wantsCodeOf reports whether the code of a file that gave this error belongs in the figures.
+func (b *batch) wantsCodeOf(err error) bool {
+	isShown := b.json || b.Recursive && !b.quiet || b.minCodeCoverage.percent != 0
+	why := reason.Of(err)
+	return b.countsCode && isShown && why != reason.NotELF && why != reason.NotAProgram && why != reason.MachO
+}
+
+// countCode adds a file's code to the total, and holds it against --min-code-coverage.
+func (b *batch) countCode(r result) {
+	measured, ok := r.(interface{ coverage() check.Coverage })
+	if !ok {
+		return
+	}
+	code, o := measured.coverage(), r.head()
+	b.code.Add(code)
+	if missed := b.minCodeCoverage.missedBy(code.Covered, code.Bytes); missed != "" {
+		o.found = true
+		o.Message += text(when(o.Message != "", "; ")) + missed
+		if o.Outcome == outcomePassed {
+			o.Outcome = outcomeFailed
 		}
-		return total, err == nil
 	}
 }
 

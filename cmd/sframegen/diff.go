@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sframegen/sframegen/convert"
 	"github.com/sframegen/sframegen/internal/check"
-	"github.com/sframegen/sframegen/internal/parallel"
+	"github.com/sframegen/sframegen/internal/generate"
+	"github.com/sframegen/sframegen/internal/input"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/sframe"
 )
@@ -25,7 +25,7 @@ Exits 0 if they say the same and 1 if not.`,
 		define: func(flags *pflag.FlagSet) runner {
 			d := &differ{}
 			formatFlag(flags, &d.version, "with one file, the version of our table (default that of its own)")
-			d.source.debugFileFlag(flags)
+			d.read.debugFileFlag(flags)
 			jsonFlag(flags, &d.json, "in all")
 			flags.BoolVarP(&d.quiet, "quiet", "q", false, "print nothing; the exit status tells")
 			flags.BoolVarP(&d.verbose, "verbose", "v", false, "list every range, not only the first of each kind")
@@ -35,7 +35,7 @@ Exits 0 if they say the same and 1 if not.`,
 }
 
 type differ struct {
-	source               source
+	read                 readFlags
 	version              sframe.Version
 	json, quiet, verbose bool
 }
@@ -68,21 +68,21 @@ type difference struct {
 }
 
 func (d *differ) run(a *app, args []string) error {
-	if err := d.source.openDebugFile(); err != nil {
+	if err := d.read.openDebugFile(); err != nil {
 		return err
 	}
-	sides := make([][]unit, len(args))
+	sides := make([][]input.Unit, len(args))
 	for i, path := range args {
 		var err error
-		if sides[i], err = d.source.openUnits(path); err != nil {
+		if sides[i], err = d.read.openUnits(path); err != nil {
 			return err
 		}
-		if !slices.ContainsFunc(sides[i], unit.HasTable) {
+		if !slices.ContainsFunc(sides[i], input.Unit.HasTable) {
 			return fmt.Errorf("%s: no SFrame table", path)
 		}
 	}
 	last := len(args) - 1
-	if !slices.EqualFunc(sides[0], sides[last], func(x, y unit) bool { return x.member == y.member }) {
+	if !slices.EqualFunc(sides[0], sides[last], func(x, y input.Unit) bool { return x.Member == y.Member }) {
 		return fmt.Errorf("%s and %s do not have the same members", args[0], args[last])
 	}
 	r := &diffResult{A: diffSide{File: text(args[0])}, B: diffSide{File: text(args[last]), Generated: last == 0}, Differences: []difference{}}
@@ -102,8 +102,8 @@ func (d *differ) run(a *app, args []string) error {
 	return nil
 }
 
-// read returns u's table, or an empty one for a member that has none.
-func (s *diffSide) read(u unit) (*program.Table, error) {
+// tableOf returns u's table, or an empty one for a member that has none.
+func (s *diffSide) tableOf(u input.Unit) (*program.Table, error) {
 	if !u.HasTable() {
 		return u.EmptyTable(sframe.V2), nil
 	}
@@ -111,41 +111,47 @@ func (s *diffSide) read(u unit) (*program.Table, error) {
 	if err == nil {
 		s.count(t)
 	}
-	return t, about(string(s.File), u.failed(err))
+	return t, about(string(s.File), u.Failed(err))
+}
+
+func (s *diffSide) generate(a *app, u input.Unit, version sframe.Version) (*program.Table, error) {
+	t, _, err := generate.InMemory(a.ctx, u.File, generate.Options{Version: version})
+	if err == nil {
+		s.count(t)
+	}
+	return t, about(string(s.File), u.Failed(err))
 }
 
 func (s *diffSide) count(t *program.Table) {
 	s.Format, s.TableSize = t.Parts[0].Version().String(), s.TableSize+t.Size
 }
 
-func (d *differ) compare(a *app, r *diffResult, x, y unit) error {
+func (d *differ) compare(a *app, r *diffResult, x, y input.Unit) error {
 	if r.B.Generated && !x.HasTable() {
 		return nil
 	}
 	if err := check.SameCode(x.Program, y.Program); err != nil {
-		return fmt.Errorf("%s and %s: %w", string(r.A.File), string(r.B.File), x.failed(err))
+		return fmt.Errorf("%s and %s: %w", string(r.A.File), string(r.B.File), x.Failed(err))
 	}
-	tableA, err := r.A.read(x)
+	tableA, err := r.A.tableOf(x)
 	if err != nil {
 		return err
 	}
 	var tableB *program.Table
-	if !r.B.Generated {
-		tableB, err = r.B.read(y)
-	} else if tableB, err = d.source.generate(a, x, convert.Options{Version: cmp.Or(d.version, tableA.Parts[0].Version())}); err == nil {
-		r.B.count(tableB)
+	if r.B.Generated {
+		tableB, err = r.B.generate(a, x, cmp.Or(d.version, tableA.Parts[0].Version()))
 	} else {
-		err = about(string(r.A.File), x.failed(err))
+		tableB, err = r.B.tableOf(y)
 	}
 	if err != nil {
 		return err
 	}
-	if _, err := x.CFI(); err != nil { // it may have been stripped from one of them
+	if x.CheckDescribed() != nil { // the CFI may have been stripped from one of them
 		x = y
 	}
-	comparison, err := check.Diff(a.ctx, parallel.NewPool(1), x.Program, tableA, tableB)
+	comparison, err := check.Diff(x.File, tableA, tableB)
 	if err != nil {
-		return about(string(r.A.File), x.failed(err))
+		return about(string(r.A.File), x.Failed(err))
 	}
 	r.OnlyA += comparison.OnlyA
 	r.OnlyB += comparison.OnlyB
@@ -153,8 +159,8 @@ func (d *differ) compare(a *app, r *diffResult, x, y unit) error {
 	r.Omitted += comparison.Omitted
 	for _, diff := range comparison.Differences {
 		r.Differences = append(r.Differences, difference{
-			diff.Kind(), x.span(diff.Start, diff.End), diff.Supported,
-			claimRules(x.abi(), diff.A), claimRules(x.abi(), diff.B), truthRules(x.abi(), diff.CFI),
+			diff.Kind(), spanOf(x.PlaceOf(diff.Start, diff.End)), diff.Supported,
+			claimRules(x.ABI(), diff.A), claimRules(x.ABI(), diff.B), truthRules(x.ABI(), diff.CFI),
 		})
 	}
 	return nil

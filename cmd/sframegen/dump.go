@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/pflag"
 
 	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/source/compact"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -17,21 +19,30 @@ func dumpCommand() command {
 		about: `Prints every FDE and row of a table of any version, or of a Mach-O file's compact unwind.
 sp+16 is a value, c-16 the stack slot at CFA-16, *(fp-8) any other load, u a register that is
 not saved, and [s] a signed return address.`,
-		examples: []example{{"dump ls.out", "print a program's table"}, {"dump --raw --json table.sframe", "print a bare section as JSON"}},
+		examples: []example{{"dump ls.out", "print a program's table"}, {"dump --function main app", "print one function"}, {"dump --raw --json table.sframe", "print a bare section as JSON"}},
 		define: func(flags *pflag.FlagSet) runner {
-			var s source
+			var s readFlags
+			var functions []string
 			var asJSON bool
 			s.tableFlags(flags)
+			flags.StringArrayVar(&functions, "function", nil, "print only the FDEs of the function or section `NAME`, or at an address in hex; may be repeated")
 			jsonFlag(flags, &asJSON, "a table")
 			return func(a *app, args []string) error {
 				tables, err := s.tables(a, args[0])
 				if err != nil {
 					return err
 				}
-				for _, t := range tables {
+				chosen, err := chooseCode(tables, functions)
+				if err != nil {
+					return about(args[0], err)
+				}
+				for i, t := range tables {
+					if functions != nil && chosen[i] == nil {
+						continue
+					}
 					for _, part := range t.table.Parts {
-						if err := dumpPart(a, args[0], t, part, asJSON); err != nil {
-							return about(args[0], t.failed(err))
+						if err := dumpPart(a, args[0], t, part, chosen[i], asJSON); err != nil {
+							return about(args[0], t.Failed(err))
 						}
 					}
 				}
@@ -39,6 +50,30 @@ not saved, and [s] a signed return address.`,
 			}
 		},
 	}
+}
+
+// chooseCode returns, for each table, the code that the names mean.
+func chooseCode(tables []shown, names []string) ([][]program.Span, error) {
+	chosen := make([][]program.Span, len(tables))
+	finders := newSymbolFinders(tables)
+	for _, name := range names {
+		found := false
+		for i, finder := range finders {
+			if spellings := finder.spellings(name); spellings != nil {
+				chosen[i] = append(chosen[i], finder.Symbols().Named(func(s string) bool { return slices.Contains(spellings, s) })...)
+				found = true
+			}
+		}
+		if found {
+			continue
+		}
+		at, err := placeAt(tables, name, 0)
+		if err != nil {
+			return nil, fmt.Errorf("%q: %w", name, err)
+		}
+		chosen[0] = append(chosen[0], program.Span{Start: at.addr, End: at.addr + 1})
+	}
+	return chosen, nil
 }
 
 type dumpedTable struct {
@@ -69,17 +104,18 @@ type dumpedRow struct {
 
 func (t shown) describe(f sframe.Func) dumpedFDE {
 	d := dumpedFDE{span: span{Start: address(f.Start), End: address(f.End())}, Repeat: f.Repeat, Signal: f.Signal, KeyB: f.KeyB, Flexible: f.Flexible}
-	if t.Program != nil {
-		d.span = t.span(f.Start, f.End())
+	if !t.isBare() {
+		d.span = spanOf(t.PlaceOf(f.Start, f.End()))
 		d.Member = "" // the table's head names it
 	}
 	return d
 }
 
-// dumpPart streams, because a large library has a million rows.
-func dumpPart(a *app, path string, t shown, part program.Part, asJSON bool) error {
+// dumpPart streams, because a large library has a million rows. If any code
+// is chosen, it prints only the FDEs that have a part in that.
+func dumpPart(a *app, path string, t shown, part program.Part, chosen []program.Span, asJSON bool) error {
 	head := dumpedTable{
-		text(path), text(t.member), part.ABI().String(), part.Version().String(), address(part.Addr), part.Size(),
+		text(path), text(t.Member), part.ABI().String(), part.Version().String(), address(part.Addr), part.Size(),
 		part.Sorted(), part.PCRelative(), t.callSitesOnly(),
 	}
 	var line bytes.Buffer
@@ -91,8 +127,14 @@ func dumpPart(a *app, path string, t shown, part program.Part, asJSON bool) erro
 		head.print(a, part.NumFuncs())
 	}
 	var rows []sframe.Row
+	printed := 0
 	for i := range part.NumFuncs() {
 		f, _ := part.Func(i)
+		touches := func(s program.Span) bool { return s.Start < f.End() && f.Start < s.End }
+		if chosen != nil && !slices.ContainsFunc(chosen, touches) {
+			continue
+		}
+		printed++
 		var err error
 		if rows, err = part.Rows(rows[:0], i); err != nil {
 			return err
@@ -107,14 +149,17 @@ func dumpPart(a *app, path string, t shown, part program.Part, asJSON bool) erro
 		}
 		line.Reset()
 		writeJSON(&line, d)
-		a.printf("%s%s", when(i > 0, ","), bytes.TrimSpace(line.Bytes()))
+		a.printf("%s%s", when(printed > 1, ","), bytes.TrimSpace(line.Bytes()))
+	}
+	if chosen != nil && printed == 0 && !asJSON {
+		a.printf("no FDE covers it; sframegen lookup says why\n")
 	}
 	return nil
 }
 
 func (h dumpedTable) print(a *app, fdes int) {
 	if h.CallSitesOnly {
-		a.printf("%s: compact unwind, %s, %s; %s\n\n", h.File, h.Machine, count(fdes, "FDE"), program.CallSitesOnly)
+		a.printf("%s: compact unwind, %s, %s; %s\n\n", h.File, h.Machine, count(fdes, "FDE"), compact.CallSitesOnly)
 		return
 	}
 	a.printf("%s%s: SFrame %s, %s, %s, %s at %s%s%s\n\n", h.File, when(h.Member != "", "("+h.Member.String()+")"), h.Format, h.Machine,

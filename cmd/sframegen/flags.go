@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -59,6 +59,8 @@ func (a *address) Set(s string) error {
 }
 
 // optionFlags turns the options that the library's errors name into our flags.
-var optionFlags = strings.NewReplacer("Options.MoveHeaders", "--move-headers")
+var optionFlags = strings.NewReplacer(
+	"Options.MoveHeaders", "--move-headers", "Options.Compact", "--compact", "Options.Arch", "--arch", "Converter.Table", "--raw -o",
+)
 
 func inFlagTerms(err error) string { return optionFlags.Replace(err.Error()) }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -23,11 +24,43 @@ func writeOverview(w io.Writer) {
 }
 
 func (c command) writeHelp(w io.Writer) {
-	const width = 100
 	flags, _ := c.flags()
-	fmt.Fprintf(w, "Usage: sframegen %s [FLAGS] %s\n\n%s\n\nFlags:\n%s", c.name, c.args, c.about, flags.FlagUsagesWrapped(width))
+	fmt.Fprintf(w, "Usage: sframegen %s [FLAGS] %s\n\n%s\n\nFlags:\n%s", c.name, c.args, c.about, describeFlags(flags))
 	writeExamples(w, c.examples)
 	fmt.Fprintf(w, "\n%s\n", exitStatus)
+}
+
+// describeFlags lists the flags in two columns. pflag's own list would show a
+// switch as --json[=true|false].
+func describeFlags(flags *pflag.FlagSet) string {
+	const width, indent = 100, 34
+	var list strings.Builder
+	flags.VisitAll(func(f *pflag.Flag) {
+		value, usage := valueAndUsage(f)
+		line := "  " + when(f.Shorthand == "", "    ") + strings.Join(spellings(f), ", ") + when(value != "", " "+value)
+		if !slices.Contains([]string{"", "0", "0x0", "false", "[]"}, f.DefValue) {
+			usage += " (default " + f.DefValue + ")"
+		}
+		line = fmt.Sprintf("%-*s", indent-1, line)
+		for _, word := range strings.Fields(usage) {
+			if len(line)+1+len(word) > width {
+				list.WriteString(line + "\n")
+				line = strings.Repeat(" ", indent-1)
+			}
+			line += " " + word
+		}
+		list.WriteString(line + "\n")
+	})
+	return list.String()
+}
+
+// valueAndUsage returns the name of a flag's value, which is "" for a switch, and its description.
+func valueAndUsage(f *pflag.Flag) (value, usage string) {
+	value, usage = pflag.UnquoteUsage(f)
+	if f.Value.Type() == "bool" {
+		value = ""
+	}
+	return value, usage
 }
 
 func writeExamples(w io.Writer, examples []example) {
@@ -60,7 +93,7 @@ func writeManual(w io.Writer) {
 		fmt.Fprintf(w, ".SS \"%s [FLAGS] %s\"\n%s\n", c.name, roff(c.args), roff(c.about))
 		flags, _ := c.flags()
 		flags.VisitAll(func(f *pflag.Flag) {
-			value, usage := pflag.UnquoteUsage(f)
+			value, usage := valueAndUsage(f)
 			if f.Name != "help" && f.Name != "version" {
 				fmt.Fprintf(w, ".TP\n\\fB%s\\fR \\fI%s\\fR\n%s\n", roff(strings.Join(spellings(f), ", ")), value, roff(usage))
 			}

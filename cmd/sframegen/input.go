@@ -6,56 +6,55 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 
 	"github.com/spf13/pflag"
 
-	"github.com/sframegen/sframegen/convert"
-	"github.com/sframegen/sframegen/internal/ar"
-	"github.com/sframegen/sframegen/internal/budget"
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/generate"
+	"github.com/sframegen/sframegen/internal/input"
 	"github.com/sframegen/sframegen/internal/program"
-	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/tree"
+	"github.com/sframegen/sframegen/internal/sys/parallel"
+	"github.com/sframegen/sframegen/internal/sys/tree"
 	"github.com/sframegen/sframegen/sframe"
 )
 
-// source holds the flags that say how to read an input.
-type source struct {
-	debugPath, arch, member string
-	raw                     bool
-	rawAddr                 address
-
-	debug *io.SectionReader
+// readFlags are the flags that say how to read a file.
+type readFlags struct {
+	input.Options
+	debugPath string
+	raw       bool
+	rawAddr   address
 }
 
-func (s *source) debugFileFlag(flags *pflag.FlagSet) {
-	flags.StringVar(&s.debugPath, "debug-file", "", "take .debug_frame and symbols from the separate debug file at `PATH`")
+func (r *readFlags) debugFileFlag(flags *pflag.FlagSet) {
+	flags.StringVar(&r.debugPath, "debug-file", "", "take .debug_frame and symbols from the separate debug file at `PATH`")
 }
 
-func (s *source) archFlag(flags *pflag.FlagSet) {
-	flags.StringVar(&s.arch, "arch", "", "read the `MACHINE` x86_64 or arm64 of a universal Mach-O file")
+func (r *readFlags) archFlag(flags *pflag.FlagSet) {
+	flags.StringVar(&r.Arch, "arch", "", "read the `MACHINE` x86_64 or arm64 of a universal Mach-O file")
 	flags.Lookup("arch").Annotations = map[string][]string{choices: {"x86_64", "arm64"}}
 }
 
 // tableFlags are those of the commands that show one file's table.
-func (s *source) tableFlags(flags *pflag.FlagSet) {
-	flags.BoolVar(&s.raw, "raw", false, "FILE is a bare section, not an ELF file")
-	flags.Var(&s.rawAddr, "address", "with --raw, the address of the section")
-	flags.StringVar(&s.member, "member", "", "read only the member `NAME` of an archive")
-	s.debugFileFlag(flags)
-	s.archFlag(flags)
+func (r *readFlags) tableFlags(flags *pflag.FlagSet) {
+	flags.BoolVar(&r.raw, "raw", false, "FILE is a bare section, not an ELF file")
+	flags.Var(&r.rawAddr, "address", "with --raw, the address of the section")
+	flags.StringVar(&r.Member, "member", "", "read only the member `NAME` of an archive")
+	r.debugFileFlag(flags)
+	r.archFlag(flags)
 }
 
 // openDebugFile leaves the file open for the life of the process.
-func (s *source) openDebugFile() error {
-	if s.debugPath == "" {
+func (r *readFlags) openDebugFile() error {
+	if r.debugPath == "" {
 		return nil
 	}
-	f, info, err := tree.OpenRegular(s.debugPath)
+	f, info, err := tree.OpenInput(r.debugPath)
 	if err != nil {
-		return about(s.debugPath, err)
+		return about(r.debugPath, err)
 	}
-	s.debug = io.NewSectionReader(f, 0, info.Size())
+	r.DebugFile = io.NewSectionReader(f, 0, info.Size())
 	return nil
 }
 
@@ -67,127 +66,77 @@ func about(name string, err error) error {
 	return fmt.Errorf("%s: %w", name, err)
 }
 
-// unit is a file, or a member of an archive.
-type unit struct {
-	*program.Program
-	member string
-	reader *io.SectionReader
-	names  *budget.Names // shared by the members of an archive
-}
-
-func (u unit) abi() sframe.ABI { return sframe.ABI(u.Arch.ABI) }
-
-func (u unit) failed(err error) error { return about(when(u.member != "", "member "+u.member), err) }
-
-// units opens a file, or every object in an archive.
-func (s *source) units(f *os.File, size int64) ([]unit, program.Kind, error) {
-	options := program.Options{DebugFile: s.debug, Arch: s.arch}
-	names := budget.NewNames(size)
-	if !ar.Is(f) {
-		p, err := program.Open(f, size, options)
-		if err != nil {
-			return nil, "", err
-		}
-		return []unit{{Program: p, reader: io.NewSectionReader(f, 0, size), names: names}}, p.Kind, nil
-	}
-	archive, err := ar.Open(f, size)
-	if err != nil {
-		return nil, "", err
-	}
-	var units []unit
-	for _, m := range archive.Members {
-		if s.member != "" && m.Name != s.member {
-			continue
-		}
-		u := unit{member: m.Name, reader: m.SectionReader, names: names}
-		if u.Program, err = program.Open(m, m.Size(), options); err == nil && u.Kind == program.Object {
-			units = append(units, u)
-		} else if err != nil && reason.Of(err) == "" {
-			return nil, "", u.failed(err)
-		}
-	}
-	if len(units) == 0 {
-		return nil, "", reason.Refuse(reason.NoCFI, "the archive holds no object for our machines%s", when(s.member != "", " named "+s.member))
-	}
-	return units, program.Archive, nil
-}
-
-// openUnits is units for the commands that take one file, which stays open.
-func (s *source) openUnits(path string) ([]unit, error) {
-	f, info, err := tree.OpenRegular(path)
+// openUnits is for the commands that take one file, which stays open.
+func (r *readFlags) openUnits(path string) ([]input.Unit, error) {
+	f, info, err := tree.OpenInput(path)
 	if err != nil {
 		return nil, about(path, err)
 	}
-	units, _, err := s.units(f, info.Size())
+	pool := parallel.NewPool(runtime.GOMAXPROCS(0))
+	pool.Enter()
+	units, _, err := input.Open(f, info.Size(), pool, r.Options)
 	return units, about(path, err)
-}
-
-// generate returns the table that convert would write for u.
-func (s *source) generate(a *app, u unit, o convert.Options) (*program.Table, error) {
-	o.DebugFile, o.Arch = s.debug, s.arch
-	data, report, err := convert.New(o).Table(a.ctx, u.reader, u.reader.Size())
-	if why := reason.Of(err); why == reason.Format && report != nil {
-		return u.EmptyTable(o.Version), nil
-	} else if err != nil {
-		return nil, err
-	}
-	return u.ParseTable(data, report.Addr)
 }
 
 // shown is a table to show. Its unit is empty for a bare section.
 type shown struct {
-	unit
+	input.Unit
 	table *program.Table
 }
 
-func (t shown) callSitesOnly() bool { return t.Program != nil && t.Kind == program.MachO }
+func (t shown) isBare() bool { return t.File == nil }
+
+func (t shown) callSitesOnly() bool { return !t.isBare() && t.CallSitesOnly() }
 
 // tables returns the tables of a file. Those of Mach-O files are made on the spot.
-func (s *source) tables(a *app, path string) ([]shown, error) {
-	if s.raw {
-		table, err := s.readRaw(a, path)
+func (r *readFlags) tables(a *app, path string) ([]shown, error) {
+	if r.raw {
+		table, err := r.readRaw(a, path)
 		return []shown{{table: table}}, about(path, err)
 	}
-	if err := s.openDebugFile(); err != nil {
+	if err := r.openDebugFile(); err != nil {
 		return nil, err
 	}
-	units, err := s.openUnits(path)
+	units, err := r.openUnits(path)
+	if err != nil {
+		return nil, err
+	}
 	var all []shown
 	for _, u := range units {
-		t := shown{unit: u}
+		t := shown{Unit: u}
 		switch {
 		case u.Kind == program.MachO:
-			t.table, err = s.generate(a, u, convert.Options{Version: sframe.V3})
+			t.table, _, err = generate.InMemory(a.ctx, u.File, generate.Options{Version: sframe.V3})
 		case u.HasTable():
 			t.table, err = u.Table()
 		default:
 			continue
 		}
 		if err != nil {
-			return nil, about(path, u.failed(err))
+			return nil, about(path, u.Failed(err))
 		}
 		all = append(all, t)
 	}
 	if len(all) == 0 {
-		return nil, cmp.Or(err, fmt.Errorf("%s: no SFrame table; sframegen convert makes one", path))
+		return nil, fmt.Errorf("%s: no SFrame table; sframegen convert makes one", path)
 	}
 	return all, nil
 }
 
-func (s *source) readRaw(a *app, path string) (*program.Table, error) {
-	r := a.stdin
+func (r *readFlags) readRaw(a *app, path string) (*program.Table, error) {
+	from := a.stdin
 	if path != "-" {
 		f, err := os.Open(path)
 		if err != nil {
 			return nil, tree.WithoutPath(err)
 		}
 		defer f.Close()
-		r = f
+		from = f
 	}
 	var data bytes.Buffer
-	size, err := data.ReadFrom(io.LimitReader(r, elffile.MaxUnwindSize+1))
-	if err = cmp.Or(tree.WithoutPath(err), elffile.CheckUnwindSize("the section", uint64(size))); err != nil {
+	size, err := data.ReadFrom(io.LimitReader(from, elffile.MaxUnwindSize+1))
+	if err := cmp.Or(tree.WithoutPath(err), elffile.CheckUnwindSize("the section", uint64(size))); err != nil {
 		return nil, err
 	}
-	return program.ParseTable(data.Bytes(), uint64(s.rawAddr))
+	return program.ParseTable(data.Bytes(), uint64(r.rawAddr))
 }

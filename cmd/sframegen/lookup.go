@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -19,17 +18,17 @@ import (
 func lookupCommand() command {
 	return command{
 		name: "lookup", args: "FILE [ADDRESS|SYMBOL[+OFFSET]]...", minArgs: 1, summary: "print the row in force at an address",
-		about: `Prints the row in force at each place, or that there is none. Without places it reads them
+		about: `Prints the row in force at each place, or why there is none. Without places it reads them
 from standard input, one a line, and answers each at once. As for addr2line, an address is hex
 with or without 0x, and an offset is decimal unless it starts with 0x. A section name counts as
-a symbol. In an object, a plain address is an offset in the first code section that has it.`,
+a symbol, and so does a demangled name. In an object, a plain address is an offset in the first code section that has it.`,
 		examples: []example{
 			{"lookup app 0x4a10 main+0x14", "look up two places"},
 			{"lookup --json app < addresses.txt", "look up a list"},
 		},
 		define: func(flags *pflag.FlagSet) runner {
 			l := &finder{}
-			l.source.tableFlags(flags)
+			l.read.tableFlags(flags)
 			jsonFlag(flags, &l.json, "an answer")
 			return l.run
 		},
@@ -37,10 +36,11 @@ a symbol. In an object, a plain address is an offset in the first code section t
 }
 
 type finder struct {
-	source source
-	json   bool
-	path   string
-	tables []shown
+	read    readFlags
+	json    bool
+	path    string
+	tables  []shown
+	finders []*symbolFinder
 }
 
 type answer struct {
@@ -49,9 +49,11 @@ type answer struct {
 	Member        text       `json:"member,omitempty"`
 	Section       text       `json:"section,omitempty"`
 	Address       *address   `json:"address,omitempty"`
-	Function      text       `json:"function,omitempty"`
+	Function      symbolName `json:"function,omitempty"`
 	Offset        uint64     `json:"offset,omitempty"`
 	Found         bool       `json:"found"`
+	Reason        string     `json:"reason,omitempty"`
+	InV3          bool       `json:"in_v3,omitempty"`
 	FDE           *dumpedFDE `json:"fde,omitempty"`
 	Row           *rules     `json:"row,omitempty"`
 	CallSitesOnly bool       `json:"call_sites_only,omitempty"`
@@ -59,9 +61,10 @@ type answer struct {
 
 func (l *finder) run(a *app, args []string) (err error) {
 	l.path = args[0]
-	if l.tables, err = l.source.tables(a, l.path); err != nil {
+	if l.tables, err = l.read.tables(a, l.path); err != nil {
 		return err
 	}
+	l.finders = newSymbolFinders(l.tables)
 	for _, query := range args[1:] {
 		l.respond(a, "", strings.TrimSpace(query))
 	}
@@ -128,29 +131,44 @@ func (l *finder) respond(a *app, where, query string) {
 		r := p.answer(query)
 		if l.json {
 			writeJSON(a.out, r)
-			continue
+		} else {
+			a.printf("%s\n", r)
 		}
-		a.printf("%s%s%s%s: %s%s\n", when(r.Member != "", r.Member.String()+": "), when(r.Section != "", r.Section.String()+"+"), r.Address,
-			when(r.Function != "", fmt.Sprintf(" <%s+%#x>", r.Function, r.Offset)), cmp.Or(when(r.Found, r.Row.String()), "no row"),
-			when(r.CallSitesOnly, "  (compact unwind: exact at call sites, not in prologues and epilogues)"))
 	}
 }
 
 func (p place) answer(query string) answer {
-	r := answer{Query: text(query), Member: text(p.member), Address: new(address(p.addr)), CallSitesOnly: p.callSitesOnly()}
-	if p.Program != nil {
+	r := answer{Query: text(query), Member: text(p.Member), Address: new(address(p.addr)), CallSitesOnly: p.callSitesOnly()}
+	if !p.isBare() {
 		section, offset := p.Locate(p.addr)
 		name, within := p.Symbols().At(p.addr)
-		r.Section, *r.Address, r.Function, r.Offset = text(section), address(offset), text(name), within
+		r.Section = text(section)
+		r.Address = new(address(offset))
+		r.Function = symbolName(name)
+		r.Offset = within
+		p.Names = budget.NewNames(p.FileSize) // there is no end to questions
 	}
-	if f, row, ok := p.table.Lookup(p.addr); ok {
-		if p.Program != nil {
-			p.names = budget.NewNames(p.FileSize) // there is no end to questions
-		}
-		r.Found, r.FDE = true, new(p.describe(f))
+	f, row, found := p.table.Lookup(p.addr)
+	r.Found = found
+	switch {
+	case found:
+		r.FDE = new(p.describe(f))
 		r.Row = claimRules(p.table.Parts[0].ABI(), &check.Claim{Frame: row.Frame, Signal: f.Signal, KeyB: f.KeyB})
+	case !p.isBare():
+		r.Reason, r.InV3 = check.WhyNoRow(p.File, p.table.Parts[0].Version(), p.addr)
 	}
 	return r
+}
+
+func (r answer) String() string {
+	line := when(r.Member != "", r.Member.String()+": ") + when(r.Section != "", r.Section.String()+"+") + r.Address.String()
+	if r.Function != "" {
+		line += fmt.Sprintf(" <%s+%#x>", r.Function, r.Offset)
+	}
+	if !r.Found {
+		return line + ": no row" + when(r.Reason != "", " ("+r.Reason+when(r.InV3, "; v3 covers it")+")")
+	}
+	return line + ": " + r.Row.String() + when(r.CallSitesOnly, "  (compact unwind: exact at call sites, not in prologues and epilogues)")
 }
 
 // resolve prefers a symbol to a word that is also hex, such as "add".
@@ -174,34 +192,38 @@ func (l *finder) resolve(query string) ([]place, error) {
 	if places := l.symbol(unversioned, offset); len(places) != 0 {
 		return places, nil
 	}
-	addr, err := parseAddress(name)
-	switch {
-	case err != nil:
-		return nil, errors.New("neither a hex address nor a symbol of the code")
-	case len(l.tables) > 1:
-		return nil, errors.New("an address in an archive needs --member")
+	at, err := placeAt(l.tables, name, offset)
+	if err != nil {
+		return nil, err
 	}
-	return []place{l.tables[0].at(addr + offset)}, nil
+	return []place{at}, nil
 }
 
 func (l *finder) symbol(name string, offset uint64) (places []place) {
-	for _, t := range l.tables {
-		if t.Program == nil {
-			continue
-		}
-		addrs := t.Symbols().Find(name)
-		if len(addrs) == 0 && t.Kind == program.MachO {
-			addrs = t.Symbols().Find("_" + name)
-		}
-		for _, addr := range addrs {
-			places = append(places, place{t, addr + offset})
+	for _, finder := range l.finders {
+		for _, spelling := range finder.spellings(name) {
+			for _, addr := range finder.Symbols().Find(spelling) {
+				places = append(places, place{finder.shown, addr + offset})
+			}
 		}
 	}
 	return places
 }
 
+// placeAt reads an address in hex.
+func placeAt(tables []shown, hex string, offset uint64) (place, error) {
+	addr, err := parseAddress(hex)
+	switch {
+	case err != nil:
+		return place{}, errors.New("neither a hex address nor a symbol of the code")
+	case len(tables) > 1:
+		return place{}, errors.New("an address in an archive needs --member")
+	}
+	return tables[0].at(addr + offset), nil
+}
+
 func (t shown) at(addr uint64) place {
-	if t.Program != nil && t.Kind == program.Object {
+	if !t.isBare() && t.Kind == program.Object {
 		for _, code := range t.Text {
 			if addr < code.End-code.Start {
 				return place{t, code.Start + addr}

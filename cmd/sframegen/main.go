@@ -16,7 +16,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sframegen/sframegen/internal/replace"
+	"github.com/sframegen/sframegen/internal/sys/large"
+	"github.com/sframegen/sframegen/internal/sys/replace"
 )
 
 // Exit codes, the same for every command.
@@ -54,9 +55,10 @@ func main() {
 	}
 	go dieOn(signals)
 	delayFirstCollection()
+	large.AdviseKernel()
 	a := &app{ctx: context.Background(), stdin: os.Stdin, out: bufio.NewWriterSize(os.Stdout, 32<<10), stderr: os.Stderr}
 	if err := errors.Join(a.run(os.Args[1:]), a.out.Flush()); err != nil {
-		a.trouble("%v", err)
+		a.trouble("%s", inFlagTerms(err))
 	}
 	os.Exit(a.status)
 }

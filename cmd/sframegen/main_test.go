@@ -14,7 +14,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/spf13/pflag"
 
-	"github.com/sframegen/sframegen/internal/fixture"
+	"github.com/sframegen/sframegen/internal/testing/fixture"
 )
 
 func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"sframegen": main}) }

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/sframegen/sframegen/internal/tree"
+	"github.com/sframegen/sframegen/internal/sys/tree"
 )
 
 // progress is a bar on the terminal's last line. A nil *progress shows nothing.

@@ -3,9 +3,9 @@ package main
 import (
 	"github.com/spf13/pflag"
 
-	"github.com/sframegen/sframegen/convert"
 	"github.com/sframegen/sframegen/internal/check"
-	"github.com/sframegen/sframegen/internal/parallel"
+	"github.com/sframegen/sframegen/internal/generate"
+	"github.com/sframegen/sframegen/internal/input"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/sframe"
@@ -20,8 +20,8 @@ without a table it shows what v2 and v3 would give. Several files get a total.`,
 		examples: []example{{"stats /usr/bin/bash", "see what a table would cost"}, {"stats -r build/root", "sum up a tree"}},
 		define: func(flags *pflag.FlagSet) runner {
 			s := &measurer{}
-			s.source.debugFileFlag(flags)
-			s.source.archFlag(flags)
+			s.read.debugFileFlag(flags)
+			s.read.archFlag(flags)
 			s.define(flags, "with -r, show each file in full, and list files that are not ELF")
 			return s.run
 		},
@@ -30,19 +30,16 @@ without a table it shows what v2 and v3 would give. Several files get a total.`,
 
 type measurer struct {
 	batch
-	source source
-	pool   *parallel.Pool
-	total  figures
-	files  int
+	total figures
+	files int
 }
 
 func (m *measurer) run(a *app, args []string) error {
-	if err := m.source.openDebugFile(); err != nil {
+	if err := m.read.openDebugFile(); err != nil {
 		return err
 	}
-	m.pool = parallel.NewPool(m.cores())
-	m.measureSkipped = m.source.skippedMeasurer(a, m.pool)
-	if err := m.batch.run(a, args, func(in input) (result, error) { return m.file(a, in) }); err != nil {
+	m.countsCode = true
+	if err := m.batch.run(a, args, func(in openFile) (result, error) { return m.file(a, in) }); err != nil {
 		return err
 	}
 	if m.files > 1 {
@@ -89,23 +86,23 @@ func (r *statsResult) print(a *app) {
 	r.figures.print(a)
 }
 
-func (m *measurer) file(a *app, in input) (result, error) {
+func (m *measurer) file(a *app, in openFile) (result, error) {
 	defer m.pool.Enter()()
-	units, kind, err := m.source.units(in.File, in.info.Size())
+	units, kind, err := m.units(in)
 	if err != nil {
 		return nil, err
 	}
 	r := &statsResult{outcome: outcome{Outcome: "measured"}, Kind: kind, Machine: units[0].Arch.Name, measurer: m}
 	for _, u := range units {
 		f, err := m.measure(a, u)
-		if err != nil && (u.member == "" || reason.Of(err) == "") {
-			return nil, u.failed(err)
+		if err != nil && (u.Member == "" || reason.Of(err) == "") {
+			return nil, u.Failed(err)
 		}
 		if err != nil {
-			r.code += check.CoverageAsIs(a.ctx, m.pool, u.Program).Bytes
+			r.code += u.CodeBytes()
 			continue
 		}
-		r.add(f, u.member)
+		r.add(f, u.Member)
 		r.code += f.Tables[0].Unpadded.CodeBytes
 	}
 	if len(r.Tables) == 0 {
@@ -115,41 +112,48 @@ func (m *measurer) file(a *app, in input) (result, error) {
 	return r, nil
 }
 
-func (m *measurer) measure(a *app, u unit) (*figures, error) {
+// measure describes the unit's own table, or else those that v2 and v3 would give.
+func (m *measurer) measure(a *app, u input.Unit) (*figures, error) {
 	versions := []sframe.Version{sframe.V2, sframe.V3}
+	noRows := u.CheckDescribed()
 	var own *program.Table
-	_, cfiErr := u.CFI()
-	if u.HasTable() {
+	switch {
+	case u.HasTable():
 		var err error
-		if own, err = u.Table(); err != nil {
+		own, err = u.Table()
+		if err != nil {
 			return nil, err
 		}
 		versions = []sframe.Version{own.Parts[0].Version()}
-	} else if cfiErr != nil {
-		return nil, cfiErr
+	case noRows != nil:
+		return nil, noRows
 	}
-	code, err := check.MeasureCode(a.ctx, m.pool, u.Program)
+	code, err := check.MeasureCode(u.File)
 	if err != nil {
 		return nil, err
 	}
-	f := newFigures(code, u.Kind == program.MachO)
+	f := newFigures(code, u.CallSitesOnly())
 	for _, version := range versions {
-		table, options := own, convert.Options{Version: version}
+		table := own
 		if own == nil {
-			if table, err = m.source.generate(a, u, options); err != nil {
+			table, _, err = generate.InMemory(a.ctx, u.File, generate.Options{Version: version})
+			if err != nil {
 				return nil, err
 			}
 		}
-		measured, err := check.MeasureTable(a.ctx, u.Program, table, check.Options{Pool: m.pool, Bare: true})
+		measured, err := check.MeasureTable(a.ctx, u.File, table)
 		if err != nil {
 			return nil, err
 		}
 		t := newTableFigures(measured, code, version, own == nil)
-		if options.Compact = true; u.Kind != program.Object && version != sframe.V1 && cfiErr == nil {
-			if table, err = m.source.generate(a, u, options); err != nil {
+		compact := generate.Options{Version: version, Compact: true}
+		if noRows == nil && compact.Check(u.Kind) == nil {
+			smaller, _, err := generate.InMemory(a.ctx, u.File, compact)
+			if err != nil {
 				return nil, err
 			}
-			t.CompactSize, t.compactedSize = table.Size, t.TableSize
+			t.CompactSize = smaller.Size
+			t.compactedSize = t.TableSize
 		}
 		f.Tables = append(f.Tables, t)
 	}

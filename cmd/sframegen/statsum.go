@@ -27,6 +27,7 @@ type tableFigures struct {
 	judged
 	CoveredCode  uint64    `json:"covered_code_bytes"`
 	Unpadded     codeShare `json:"without_padding"`
+	Origins      origins   `json:"origins"`
 	TableSize    int       `json:"table_size"`
 	CompactSize  int       `json:"compact_size,omitempty"`
 	FDEs         uint64    `json:"fdes"`
@@ -49,7 +50,7 @@ func newFigures(code *check.Code, callSitesOnly bool) *figures {
 
 func newTableFigures(m *check.Figures, code *check.Code, version sframe.Version, generated bool) tableFigures {
 	return tableFigures{
-		Format: version.String(), Generated: generated, judged: judged(m.Bytes), CoveredCode: m.CoveredCode, Unpadded: shareOf(m.Unpadded),
+		Format: version.String(), Generated: generated, judged: judged(m.Bytes), CoveredCode: m.CoveredCode, Unpadded: shareOf(m.Unpadded), Origins: m.Origins,
 		TableSize: m.Size, FDEs: m.FDEs, Rows: m.Rows, OffsetWidths: m.Offsets, WordWidths: m.Words, Uncovered: m.Losses,
 		code: code.Bytes, cfiSize: code.CFISize,
 	}
@@ -72,7 +73,7 @@ func (f *figures) add(other *figures, from string) {
 	for _, t := range other.Tables {
 		i := slices.IndexFunc(f.Tables, func(have tableFigures) bool { return have.Format == t.Format && have.Generated == t.Generated })
 		if i < 0 {
-			i, f.Tables = len(f.Tables), append(f.Tables, tableFigures{Format: t.Format, Generated: t.Generated})
+			i, f.Tables = len(f.Tables), append(f.Tables, tableFigures{Format: t.Format, Generated: t.Generated, Origins: origins{}})
 		}
 		f.Tables[i].add(&t, from)
 	}
@@ -87,6 +88,9 @@ func (t *tableFigures) add(other *tableFigures, from string) {
 	unpadded := t.Unpadded.coverage()
 	unpadded.Add(other.Unpadded.coverage())
 	t.Unpadded = shareOf(unpadded)
+	for origin, covered := range other.Origins {
+		t.Origins[origin] += covered
+	}
 	for i := range t.OffsetWidths {
 		t.OffsetWidths[i] += other.OffsetWidths[i]
 		t.WordWidths[i] += other.WordWidths[i]
@@ -100,7 +104,7 @@ func (t *tableFigures) add(other *tableFigures, from string) {
 func located(l check.Loss, from string) check.Loss {
 	l.Largest = slices.Clone(l.Largest)
 	for i := range l.Largest {
-		l.Largest[i].Function = when(from != "", from+": ") + l.Largest[i].Function
+		l.Largest[i].From = when(from != "", from+": ") + l.Largest[i].From
 	}
 	return l
 }

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/ianlancetaylor/demangle"
+
 	"github.com/sframegen/sframegen/internal/check"
-	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/source/compact"
 )
 
 // widths counts rows whose fields take 1, 2 and 4 bytes.
@@ -31,16 +33,16 @@ func (l loss) MarshalJSON() ([]byte, error) {
 	}
 	largest := []share{}
 	for _, s := range l.Largest {
-		largest = append(largest, share{text(s.Function), s.Bytes})
+		largest = append(largest, share{text(s.From + s.Function), s.Bytes})
 	}
 	return json.Marshal(map[string]any{"reason": l.Reason, "bytes": l.Bytes, "largest": largest})
 }
 
 func (l loss) examples() string {
-	const longest = 48 // mangled names run to pages
+	const longest = 48 // C++ names run to pages
 	var parts []string
 	for _, s := range l.Largest {
-		name := []rune(text(s.Function).String())
+		name := []rune(text(s.From + demangled(s.Function, demangle.NoParams, demangle.NoTemplateParams)).String())
 		if len(name) > longest {
 			name = []rune(string(name[:longest/4]) + "…" + string(name[len(name)-longest*3/4:]))
 		}
@@ -64,26 +66,36 @@ func (f *figures) print(a *app) {
 	source := cmp.Or(f.CFISource, "CFI")
 	a.printf(", %s, %s of code, %s of %s\n", count(f.Functions, "function"), byteSize(f.CodeBytes), byteSize(f.CFISize), source)
 	if f.CallSitesOnly {
-		a.printf("  %s\n", program.CallSitesOnly)
+		a.printf("  %s\n", compact.CallSitesOnly)
 	}
-	a.printf("  padding        %10s\n", byteSize(f.PaddingBytes))
-	a.printf("  without CFI    %10s%s\n", byteSize(f.WithoutCFI.Bytes), when(f.WithoutCFI.Bytes != 0, "  "+f.WithoutCFI.examples()))
+	printFigure(a, "  padding", byteSize(f.PaddingBytes), "")
+	printFigure(a, "  without CFI", byteSize(f.WithoutCFI.Bytes), f.WithoutCFI.examples())
 	for _, t := range f.Tables {
-		a.printf("  %s %s\n", t.Format, cmp.Or(when(t.Generated, "would give"), "table"))
-		code := t.Unpadded
-		a.printf("    of all code  %10s  %s\n", percent(code.CoveredCode, code.CodeBytes), bar(code.CoveredCode, code.CodeBytes))
-		a.printf("    of CFI       %10s  %s\n", percent(t.Right, t.CFI), bar(t.Right, t.CFI))
-		if a.printf("    size         %10s", byteSize(t.TableSize)); t.cfiSize != 0 {
-			a.printf("  %s %.2f of %s", bar(uint64(t.TableSize), t.cfiSize), float64(t.TableSize)/float64(t.cfiSize), source)
-		}
-		if a.printf("\n"); t.CompactSize != 0 {
-			a.printf("    --compact    %10s  %s saves %.0f%%\n", byteSize(t.CompactSize), bar(uint64(t.CompactSize), t.cfiSize),
-				100-100*float64(t.CompactSize)/float64(max(t.compactedSize, 1)))
-		}
-		a.printf("    %s in %s; of 1 / 2 / 4 bytes: offsets %s, words %s\n", count(t.Rows, "row"), count(t.FDEs, "FDE"), t.OffsetWidths, t.WordWidths)
-		for _, l := range t.Uncovered {
-			a.printf("    %-14s%9s  %s\n", l.Reason, byteSize(l.Bytes), loss(l).examples())
-		}
+		t.print(a, source)
 	}
 	a.printf("\n")
+}
+
+func printFigure(a *app, label, value, rest string) {
+	a.printf("%-20s %10s%s\n", label, value, when(rest != "", "  "+rest))
+}
+
+func (t *tableFigures) print(a *app, source string) {
+	a.printf("  %s %s\n", t.Format, cmp.Or(when(t.Generated, "would give"), "table"))
+	code := t.Unpadded
+	printFigure(a, "    of all code", percent(code.CoveredCode, code.CodeBytes), bar(code.CoveredCode, code.CodeBytes))
+	printFigure(a, "    of CFI", percent(t.Right, t.CFI), bar(t.Right, t.CFI))
+	beside := fmt.Sprintf("%s %.2f of %s", bar(uint64(t.TableSize), t.cfiSize), float64(t.TableSize)/float64(t.cfiSize), source)
+	printFigure(a, "    size", byteSize(t.TableSize), when(t.cfiSize != 0, beside))
+	if t.CompactSize != 0 {
+		saved := 100 - 100*float64(t.CompactSize)/float64(max(t.compactedSize, 1))
+		printFigure(a, "    --compact", byteSize(t.CompactSize), fmt.Sprintf("%s saves %.0f%%", bar(uint64(t.CompactSize), t.cfiSize), saved))
+	}
+	a.printf("    %s in %s; of 1 / 2 / 4 bytes: offsets %s, words %s\n", count(t.Rows, "row"), count(t.FDEs, "FDE"), t.OffsetWidths, t.WordWidths)
+	if len(t.Origins) != 0 {
+		a.printf("    rows from %s\n", t.Origins)
+	}
+	for _, l := range t.Uncovered {
+		printFigure(a, "    "+l.Reason, byteSize(l.Bytes), loss(l).examples())
+	}
 }

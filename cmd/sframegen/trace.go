@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/sframegen/sframegen/internal/corefile"
+	"github.com/sframegen/sframegen/internal/format/corefile"
+	"github.com/sframegen/sframegen/internal/sys/tree"
 	"github.com/sframegen/sframegen/internal/trace"
-	"github.com/sframegen/sframegen/internal/tree"
 )
 
 func traceCommand() command {
@@ -68,17 +68,17 @@ type tracedThread struct {
 }
 
 type tracedFrame struct {
-	PC            address  `json:"pc"`
-	ReturnAddress bool     `json:"return_address"`
-	Module        text     `json:"module,omitempty"`
-	Address       *address `json:"address,omitempty"`
-	Function      text     `json:"function,omitempty"`
-	Offset        uint64   `json:"offset,omitempty"`
-	Generated     bool     `json:"generated"`
+	PC            address    `json:"pc"`
+	ReturnAddress bool       `json:"return_address"`
+	Module        text       `json:"module,omitempty"`
+	Address       *address   `json:"address,omitempty"`
+	Function      symbolName `json:"function,omitempty"`
+	Offset        uint64     `json:"offset,omitempty"`
+	Generated     bool       `json:"generated"`
 }
 
 func traceCore(a *app, path string, options trace.Options) (*traceResult, error) {
-	f, info, err := tree.OpenRegular(path)
+	f, info, err := tree.OpenInput(path)
 	if err != nil {
 		return nil, err
 	}
@@ -92,7 +92,7 @@ func traceCore(a *app, path string, options trace.Options) (*traceResult, error)
 	for _, t := range threads {
 		thread := tracedThread{ID: t.ID, Signal: t.Signal, End: t.End.String()}
 		for _, f := range t.Frames {
-			frame := tracedFrame{address(f.PC), f.IsReturnAddress, text(f.Module), nil, text(f.Symbol), f.Offset, f.Generated}
+			frame := tracedFrame{address(f.PC), f.IsReturnAddress, text(f.Module), nil, symbolName(f.Symbol), f.Offset, f.Generated}
 			if f.Module != "" {
 				frame.Address = new(address(f.Addr))
 			}

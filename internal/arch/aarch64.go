@@ -14,6 +14,7 @@ var aarch64 = Arch{
 	Relocs: Relocs{
 		Abs32: uint32(elf.R_AARCH64_ABS32), Abs64: uint32(elf.R_AARCH64_ABS64),
 		PC32: uint32(elf.R_AARCH64_PREL32), PC64: uint32(elf.R_AARCH64_PREL64),
+		Harmless: []uint32{uint32(elf.R_AARCH64_NONE), uint32(elf.R_AARCH64_NULL), a64PLT32, a64GOTPCRel32},
 		ThreadLocal: []uint32{
 			uint32(elf.R_AARCH64_TLS_DTPMOD64), uint32(elf.R_AARCH64_TLS_DTPREL64), uint32(elf.R_AARCH64_TLS_TPREL64), uint32(elf.R_AARCH64_TLSDESC),
 		},
@@ -27,6 +28,9 @@ var aarch64 = Arch{
 		Saved: RegisterBlock{PC: a64SavedRegs + 8*32, Slots: consecutiveWords(a64SavedRegs, 32)},
 	}},
 }
+
+// Relocation types that debug/elf has no names for.
+const a64PLT32, a64GOTPCRel32 = 314, 315
 
 // A siginfo_t, the head of a ucontext_t and the fault address come first.
 const a64SavedRegs = 128 + 176 + 8

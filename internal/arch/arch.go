@@ -6,7 +6,7 @@ import (
 	"debug/macho"
 	"strconv"
 
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
 // MaxRegisters bounds DWARF register numbers in rows: the kernel keeps five bits.
@@ -62,6 +62,9 @@ type Arch struct {
 // Relocs are the relocation types that we read or write.
 type Relocs struct {
 	Abs32, Abs64, PC32, PC64 uint32
+	// Harmless are the relocations that CFI may hold without any effect on rows: none at
+	// all, as ld -r leaves, and those that lead to a personality routine through the GOT or PLT.
+	Harmless []uint32
 	// ThreadLocal are the dynamic relocations whose addend is no address.
 	ThreadLocal []uint32
 }

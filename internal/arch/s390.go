@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"strconv"
 
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
 // The caller reserves this much stack for the callee, and the CFA lies above it.
@@ -21,6 +21,7 @@ var s390x = Arch{
 	Relocs: Relocs{
 		Abs32: uint32(elf.R_390_32), Abs64: uint32(elf.R_390_64),
 		PC32: uint32(elf.R_390_PC32), PC64: uint32(elf.R_390_PC64),
+		Harmless:    []uint32{uint32(elf.R_390_NONE), uint32(elf.R_390_PLT32), uint32(elf.R_390_PLT64)},
 		ThreadLocal: []uint32{uint32(elf.R_390_TLS_DTPMOD), uint32(elf.R_390_TLS_DTPOFF), uint32(elf.R_390_TLS_TPOFF)},
 	},
 	Stubs: s390Stubs(), padding: s390Padding, CodeAlign: 2, References: s390References, EndsInCall: s390EndsInCall,

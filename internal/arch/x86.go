@@ -6,7 +6,7 @@ import (
 	"debug/macho"
 	"encoding/binary"
 
-	"github.com/sframegen/sframegen/internal/bytepair"
+	"github.com/sframegen/sframegen/internal/sys/bytepair"
 )
 
 var x8664 = Arch{
@@ -17,6 +17,7 @@ var x8664 = Arch{
 	Relocs: Relocs{
 		Abs32: uint32(elf.R_X86_64_32), Abs64: uint32(elf.R_X86_64_64),
 		PC32: uint32(elf.R_X86_64_PC32), PC64: uint32(elf.R_X86_64_PC64),
+		Harmless:    []uint32{uint32(elf.R_X86_64_NONE), uint32(elf.R_X86_64_GOTPCREL), uint32(elf.R_X86_64_GOTPCREL64), uint32(elf.R_X86_64_PLT32)},
 		ThreadLocal: []uint32{uint32(elf.R_X86_64_DTPMOD64), uint32(elf.R_X86_64_DTPOFF64), uint32(elf.R_X86_64_TPOFF64), uint32(elf.R_X86_64_TLSDESC)},
 	},
 	Stubs: x86Stubs(), padding: x86Padding, CodeAlign: 1, References: x86References, EndsInCall: x86EndsInCall,

@@ -13,15 +13,16 @@ import (
 	"github.com/sframegen/sframegen/convert"
 	"github.com/sframegen/sframegen/elfwrite"
 	"github.com/sframegen/sframegen/internal/check"
-	"github.com/sframegen/sframegen/internal/fixture"
-	"github.com/sframegen/sframegen/internal/parallel"
 	"github.com/sframegen/sframegen/internal/program"
-	"github.com/sframegen/sframegen/internal/splice"
+	"github.com/sframegen/sframegen/internal/source"
+	"github.com/sframegen/sframegen/internal/sys/parallel"
+	"github.com/sframegen/sframegen/internal/sys/splice"
+	"github.com/sframegen/sframegen/internal/testing/fixture"
 	"github.com/sframegen/sframegen/sframe"
 )
 
-func open(file []byte) *program.Program {
-	return fixture.Must(program.Open(bytes.NewReader(file), int64(len(file)), program.Options{}))
+func open(file []byte) *source.File {
+	return source.New(fixture.Must(program.Open(bytes.NewReader(file), int64(len(file)), program.Options{})), parallel.NewPool(1))
 }
 
 func converted(in []byte, o convert.Options) []byte {
@@ -30,13 +31,13 @@ func converted(in []byte, o convert.Options) []byte {
 	return out.Bytes
 }
 
-func verify(p *program.Program, t *program.Table) *check.Verdict {
-	return fixture.Must(check.Verify(context.Background(), p, t, check.Options{Pool: parallel.NewPool(1), CrossCheck: true}))
+func verify(p *source.File, t *program.Table) *check.Verdict {
+	return fixture.Must(check.Verify(context.Background(), p, t, check.Options{CrossCheck: true}))
 }
 
 // meaning is what a tracer would read at each address that has CFI.
-func meaning(p *program.Program, t *program.Table) (claims []check.Claim) {
-	for _, f := range fixture.Must(p.CFI()).Funcs {
+func meaning(p *source.File, t *program.Table) (claims []check.Claim) {
+	for _, f := range fixture.Must(p.Described()).Funcs {
 		for pc := f.Start; pc < f.End; pc++ {
 			var c check.Claim
 			if fn, row, ok := t.Lookup(pc); ok {
@@ -93,7 +94,7 @@ func TestNeverWrongOrPoorerThanGNU(t *testing.T) {
 		gnu := fixture.Must(p.Table())
 		ours := fixture.Must(open(converted(in, convert.Options{Version: gnu.Parts[0].Version(), MoveHeaders: true})).Table())
 		var gnuWrong []string
-		for _, d := range fixture.Must(check.Diff(context.Background(), parallel.NewPool(1), p, gnu, ours)).Differences {
+		for _, d := range fixture.Must(check.Diff(p, gnu, ours)).Differences {
 			if d.B == nil || d.Supported != "b" && d.CFI != nil {
 				t.Errorf("%s at %#x: %s, the CFI supports %s", name, d.Start, d.Kind(), d.Supported)
 			} else if d.A != nil {
@@ -156,9 +157,9 @@ func TestReleasedFilesStayUsable(t *testing.T) {
 // The second reader must not depend on the first one's list of functions.
 func TestCrossCheckFindsWhatTheFirstReaderDrops(t *testing.T) {
 	p := open(converted(fixture.Read(t, "hello-x86_64"), convert.Options{}))
-	table, source := fixture.Must(p.Table()), fixture.Must(p.CFI())
-	dropped := source.Funcs[3]
-	source.Funcs = slices.Delete(source.Funcs, 3, 4)
+	table, described := fixture.Must(p.Table()), fixture.Must(p.Described())
+	dropped := described.Funcs[3]
+	described.Funcs = slices.Delete(described.Funcs, 3, 4)
 	got := verify(p, table).Cross.Mismatches
 	if len(got) != 1 || got[0].What != "FDE" || got[0].Start != dropped.Start || got[0].End != dropped.End {
 		t.Errorf("got %+v, want the FDE of %+v", got, dropped)
@@ -181,17 +182,19 @@ func FuzzVerify(f *testing.F) {
 		f.Add(fixture.Read(f, name))
 	}
 	f.Fuzz(func(t *testing.T, in []byte) {
-		p, err := program.Open(bytes.NewReader(in), int64(len(in)), program.Options{})
+		opened, err := program.Open(bytes.NewReader(in), int64(len(in)), program.Options{})
 		if err != nil {
 			return
 		}
+		p := source.New(opened, parallel.NewPool(1))
 		table, err := p.Table()
 		if err != nil {
 			return
 		}
-		_, _ = check.MeasureCode(context.Background(), parallel.NewPool(1), p)
-		_, _ = check.MeasureTable(context.Background(), p, table, check.Options{Pool: parallel.NewPool(1), CrossCheck: true})
-		if c, err := check.Diff(context.Background(), parallel.NewPool(1), p, table, table); err == nil && len(c.Differences) != 0 {
+		_, _ = check.MeasureCode(p)
+		_, _ = check.MeasureTable(context.Background(), p, table)
+		_, _ = check.Verify(context.Background(), p, table, check.Options{CrossCheck: true})
+		if c, err := check.Diff(p, table, table); err == nil && len(c.Differences) != 0 {
 			t.Fatalf("a table differs from itself: %+v", c.Differences[0])
 		}
 	})

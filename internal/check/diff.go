@@ -1,15 +1,13 @@
 package check
 
 import (
-	"context"
 	"errors"
 	"math"
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/budget"
-	"github.com/sframegen/sframegen/internal/gaps"
-	"github.com/sframegen/sframegen/internal/parallel"
 	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/source"
 )
 
 // Difference is a range in which two tables do not say the same.
@@ -85,20 +83,21 @@ func SameCode(a, b *program.Program) error {
 	return nil
 }
 
-// Diff compares two tables of p's code. It passes over padding that only one
+// Diff compares two tables of f's code. It passes over padding that only one
 // covers, as joined functions and return addresses do.
-func Diff(ctx context.Context, pool *parallel.Pool, p *program.Program, a, b *program.Table) (*Comparison, error) {
-	source, err := p.CFIOrNone()
+func Diff(f *source.File, a, b *program.Table) (*Comparison, error) {
+	p := f.Program
+	described, err := f.Described()
 	if err != nil {
 		return nil, err
 	}
-	survey, err := gaps.Take(ctx, pool, p, source.Funcs)
+	survey, err := f.Survey()
 	if err != nil {
 		return nil, err
 	}
-	tableA, tableB, truths := newIndex(a).cursor(0), newIndex(b).cursor(0), cfiCursor{arch: p.Arch, funcs: source.Funcs}
+	tableA, tableB, truths := newIndex(a).cursor(0), newIndex(b).cursor(0), newTruthCursor(p.Arch, described, described.Funcs)
 	padding := p.NewPaddingReader()
-	c := &Comparison{room: budget.Findings(len(source.Funcs), p.Segments.Size()), kept: map[[2]string]int{}}
+	c := &Comparison{room: budget.Findings(len(described.Funcs), p.Segments.Size()), kept: map[[2]string]int{}}
 	for pc, segmentEnd := codeAfter(p, 0); pc != math.MaxUint64; {
 		claimA, endA := tableA.at(pc)
 		claimB, endB := tableB.at(pc)

@@ -2,8 +2,8 @@ package check
 
 import (
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/wire"
 	"github.com/sframegen/sframegen/sframe"
 )
 

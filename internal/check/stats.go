@@ -6,10 +6,11 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/sframegen/sframegen/internal/gaps"
-	"github.com/sframegen/sframegen/internal/parallel"
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/program"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/rows"
+	"github.com/sframegen/sframegen/internal/source"
 )
 
 // Largest is how many examples a Loss keeps.
@@ -24,6 +25,7 @@ type Loss struct {
 
 // Share is one function's part of a Loss.
 type Share struct {
+	From     string // the file or member, in a sum over several
 	Function string // a name or an address
 	Bytes    uint64
 }
@@ -56,8 +58,8 @@ func newLoss(p *program.Program, why string, lost map[uint64]uint64) Loss {
 	starts := slices.SortedFunc(maps.Keys(lost), func(a, b uint64) int { return cmp.Or(cmp.Compare(lost[b], lost[a]), cmp.Compare(a, b)) })
 	for i, start := range starts {
 		if l.Bytes += lost[start]; i < Largest {
-			name, _ := p.Symbols().At(start)
-			l.Largest = append(l.Largest, Share{cmp.Or(name, p.Place(start)), lost[start]})
+			name, _ := p.Symbols().Stretch(start)
+			l.Largest = append(l.Largest, Share{Function: cmp.Or(name, p.Place(start)), Bytes: lost[start]})
 		}
 	}
 	return l
@@ -73,23 +75,27 @@ type Code struct {
 }
 
 // MeasureCode finds the code that has no CFI.
-func MeasureCode(ctx context.Context, pool *parallel.Pool, p *program.Program) (*Code, error) {
-	source, err := p.CFIOrNone()
+func MeasureCode(f *source.File) (*Code, error) {
+	described, err := f.Described()
 	if err != nil {
 		return nil, err
 	}
-	survey, err := gaps.Take(ctx, pool, p, source.Funcs)
+	survey, err := f.Survey()
 	if err != nil {
 		return nil, err
 	}
-	c := &Code{Bytes: p.Text.Size(), Padding: survey.PaddingBytes, Functions: len(source.Funcs), CFISize: source.Size, CFISource: source.Source}
+	c := &Code{Bytes: f.Text.Size(), Padding: survey.PaddingBytes, Functions: len(described.Funcs), CFISize: described.Size}
+	if c.Functions != 0 {
+		c.CFISource = described.Sections
+	}
 	lost := map[uint64]uint64{}
 	for _, bare := range survey.Bare {
 		for at := bare.Start; at < bare.End; at += lost[at] { // one gap may hold many functions
-			lost[at] = min(bare.End, p.Symbols().Next(at)) - at
+			_, end := f.Symbols().Stretch(at)
+			lost[at] = min(bare.End, end) - at
 		}
 	}
-	c.WithoutCFI = newLoss(p, "no-cfi", lost)
+	c.WithoutCFI = newLoss(f.Program, reason.NoCFI, lost)
 	return c, nil
 }
 
@@ -100,18 +106,24 @@ type Figures struct {
 	FDEs, Rows  uint64
 	CoveredCode uint64 // of Code.Bytes
 	Unpadded    Coverage
-	Offsets     [3]uint64 // rows with start offsets of 1, 2 and 4 bytes
-	Words       [3]uint64 // rows with data words of those widths
+	Offsets     [3]uint64         // rows with start offsets of 1, 2 and 4 bytes
+	Words       [3]uint64         // rows with data words of those widths
+	Origins     map[string]uint64 // bytes with a row
 	Losses      []Loss
 }
 
-// MeasureTable judges a table of p and counts its parts.
-func MeasureTable(ctx context.Context, p *program.Program, t *program.Table, o Options) (*Figures, error) {
-	v, all, err := verify(ctx, p, t, o)
+// MeasureTable judges a table of the file's code and counts its parts.
+func MeasureTable(ctx context.Context, file *source.File, t *program.Table) (*Figures, error) {
+	v, all, err := verify(ctx, file, t, Options{Bare: true})
 	if err != nil {
 		return nil, err
 	}
-	f := &Figures{Bytes: v.Bytes, Size: t.Size, Unpadded: v.Code, CoveredCode: newIndex(t).coveredIn(p.Text)}
+	x := newIndex(t)
+	f := &Figures{Bytes: v.Bytes, Size: t.Size, Unpadded: v.Code, CoveredCode: x.coveredIn(file.Text)}
+	f.Origins, err = coveredByOrigin(file, x)
+	if err != nil {
+		return nil, err
+	}
 	lost := map[string]map[uint64]uint64{}
 	for _, l := range all {
 		if lost[l.reason] == nil {
@@ -120,13 +132,37 @@ func MeasureTable(ctx context.Context, p *program.Program, t *program.Table, o O
 		lost[l.reason][l.funcStart] += l.bytes
 	}
 	for why := range lost {
-		f.Losses = append(f.Losses, newLoss(p, why, lost[why]))
+		f.Losses = append(f.Losses, newLoss(file.Program, why, lost[why]))
 	}
 	f.Losses = MergeLosses(f.Losses...)
 	for i := range t.Parts {
 		f.countWidths(&t.Parts[i])
 	}
 	return f, nil
+}
+
+// coveredByOrigin divides the bytes that have a row by the source that describes them.
+func coveredByOrigin(f *source.File, x *index) (map[string]uint64, error) {
+	all, err := f.Rows()
+	if err != nil {
+		return nil, err
+	}
+	var code [rows.NumOrigins]program.Ranges
+	for _, fn := range all.Funcs {
+		ranges := code[fn.Origin]
+		if n := len(ranges); n != 0 && ranges[n-1].End == fn.Start {
+			ranges[n-1].End = fn.End
+		} else {
+			code[fn.Origin] = append(ranges, program.Range{Start: fn.Start, End: fn.End})
+		}
+	}
+	covered := map[string]uint64{}
+	for origin, ranges := range code {
+		if n := x.coveredIn(ranges); n != 0 {
+			covered[rows.Origin(origin).String()] = n
+		}
+	}
+	return covered, nil
 }
 
 func (f *Figures) countWidths(part *program.Part) {
@@ -146,15 +182,11 @@ func (f *Figures) countWidths(part *program.Part) {
 
 // CoverageAsIs measures a file with the table that it has, if any. What cannot be
 // read counts as code without a row.
-func CoverageAsIs(ctx context.Context, pool *parallel.Pool, p *program.Program) Coverage {
-	if table, err := p.Table(); err == nil {
-		if v, err := Verify(ctx, p, table, Options{Pool: pool, Bare: true}); err == nil {
+func CoverageAsIs(ctx context.Context, f *source.File) Coverage {
+	if table, err := f.Table(); err == nil {
+		if v, err := Verify(ctx, f, table, Options{Bare: true}); err == nil {
 			return v.Code
 		}
 	}
-	survey, err := gaps.OfProgram(ctx, pool, p)
-	if err != nil {
-		return Coverage{Bytes: p.Text.Size()}
-	}
-	return Coverage{Bytes: survey.CodeBytes}
+	return Coverage{Bytes: f.CodeBytes()}
 }

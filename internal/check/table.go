@@ -10,8 +10,8 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/program"
-	"github.com/sframegen/sframegen/internal/wire"
 	"github.com/sframegen/sframegen/sframe"
 )
 

@@ -5,8 +5,9 @@ import (
 
 	"github.com/sframegen/sframegen/cfi"
 	"github.com/sframegen/sframegen/internal/arch"
-	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/rows"
+	"github.com/sframegen/sframegen/internal/source"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -23,66 +24,117 @@ func (t *Truth) known() bool {
 	return t != nil && t.Beyond != reason.BadCFI && t.Beyond != reason.Overlap
 }
 
-// cfiCursor answers for ascending addresses.
-type cfiCursor struct {
+// truthCursor answers for ascending addresses. It reads DWARF from the FDEs, in its
+// own way, so that a mistake in translating them cannot agree with itself. Other
+// tables are taken as their source reads them.
+type truthCursor struct {
 	arch      *arch.Arch
-	funcs     []program.Func
+	described *source.Described
+	funcs     []rows.Func
 	started   bool // on funcs[0]
+	truth     Truth
+
 	evaluator cfi.Evaluator
 	rowEnd    uint64
-	truth     Truth
 	pc        uint64
 	varies    bool // with pc
+
+	reader     *rows.BodyReader
+	body       *rows.Body
+	piece, row int
+}
+
+func newTruthCursor(a *arch.Arch, described *source.Described, funcs []rows.Func) *truthCursor {
+	return &truthCursor{arch: a, described: described, funcs: funcs, reader: described.NewReader()}
 }
 
 // at returns the truth at pc, or nil, and where that stops being so.
-func (c *cfiCursor) at(pc uint64) (truth *Truth, until uint64) {
+func (c *truthCursor) at(pc uint64) (truth *Truth, until uint64) {
 	for len(c.funcs) != 0 && c.funcs[0].End <= pc {
-		c.funcs, c.started = c.funcs[1:], false
+		c.funcs = c.funcs[1:]
+		c.started = false
 	}
 	if len(c.funcs) == 0 {
 		return nil, math.MaxUint64
 	}
-	f := &c.funcs[0]
+	f := c.funcs[0]
 	if pc < f.Start {
 		return nil, f.Start
 	}
 	c.truth = Truth{FuncStart: f.Start}
-	if f.FDE == nil {
+	if f.Origin == rows.CFI {
+		until = c.readFDE(f, pc)
+	} else {
+		until = c.readBody(f, pc)
+	}
+	c.started = true
+	return &c.truth, until
+}
+
+func (c *truthCursor) readBody(f rows.Func, pc uint64) (until uint64) {
+	if !c.started {
+		c.body = c.reader.Read(f)
+		c.piece, c.row = 0, 0
+	}
+	for c.body.Pieces[c.piece].End <= pc {
+		c.piece++
+		c.row = 0
+	}
+	piece, list := &c.body.Pieces[c.piece], c.body.RowsOf(c.piece)
+	if piece.Reason != "" {
+		c.truth.Beyond = piece.Reason
+		return piece.End
+	}
+	until = piece.End
+	for ; c.row+1 < len(list); c.row++ {
+		if next := piece.Start + uint64(list[c.row+1].Offset); next > pc {
+			until = next
+			break
+		}
+	}
+	c.truth.Claim = Claim{Frame: list[c.row].Frame, Signal: c.body.Signal, KeyB: c.body.KeyB}
+	return until
+}
+
+func (c *truthCursor) readFDE(f rows.Func, pc uint64) (until uint64) {
+	fde := c.described.DWARF.FDE(f)
+	if fde == nil {
 		c.truth.Beyond = reason.Overlap
-		return &c.truth, f.End
+		return f.End
 	}
 	if !c.started {
-		c.evaluator.Reset(f.FDE)
-		c.started, c.rowEnd = true, 0
+		c.evaluator.Reset(fde)
+		c.rowEnd = 0
 	}
 	for c.rowEnd <= pc {
 		if !c.evaluator.Next() {
 			c.truth.Beyond = reason.BadCFI
-			return &c.truth, f.End
+			return f.End
 		}
 		c.rowEnd = c.evaluator.Row().End
 	}
-	c.pc, c.varies = pc, false
-	if c.read(f.FDE, &c.evaluator.Row().Rules); c.varies {
-		return &c.truth, pc + 1
+	c.pc = pc
+	c.varies = false
+	c.read(fde, &c.evaluator.Row().Rules)
+	if c.varies {
+		return pc + 1
 	}
-	return &c.truth, min(c.rowEnd, f.End)
+	return min(c.rowEnd, f.End)
 }
 
-func (c *cfiCursor) beyond(why string) {
+func (c *truthCursor) beyond(why string) {
 	if c.truth.Beyond == "" {
 		c.truth.Beyond = why
 	}
 }
 
-func (c *cfiCursor) reduce(rule cfi.Rule) (cfi.Value, bool) {
+func (c *truthCursor) reduce(rule cfi.Rule) (cfi.Value, bool) {
 	v, period, ok := c.evaluator.Reduce(rule, c.pc)
 	c.varies = c.varies || period != 0
 	return v, ok
 }
 
-func (c *cfiCursor) rule(rule cfi.Rule, otherwise string) sframe.Rule {
+func (c *truthCursor) rule(rule cfi.Rule, otherwise string) sframe.Rule {
 	v, ok := c.reduce(rule)
 	switch {
 	case !ok:
@@ -99,12 +151,15 @@ func (c *cfiCursor) rule(rule cfi.Rule, otherwise string) sframe.Rule {
 
 func isUntouched(r cfi.Rule) bool { return r.Kind == cfi.Unspecified || r.Kind == cfi.Same }
 
-func (c *cfiCursor) read(fde *cfi.FDE, rules *cfi.Rules) {
+func (c *truthCursor) read(fde *cfi.FDE, rules *cfi.Rules) {
 	t := &c.truth
 	t.Signal, t.KeyB = fde.Signal(), fde.KeyB()
 	if rules.RA.Kind == cfi.Undefined {
 		t.RA.Base = sframe.Undefined
 		return
+	}
+	if rules.CFA.Kind == cfi.Unspecified {
+		c.beyond(reason.CFAUndefined)
 	}
 	if t.CFA = c.rule(rules.CFA, reason.CFAExpression); t.CFA.Base == sframe.CFA {
 		c.beyond(reason.CFAExpression)
@@ -133,7 +188,7 @@ func unlessItself(r sframe.Rule, own uint16) sframe.Rule {
 }
 
 // spIsImplied reports whether the rule for SP agrees with the ABI's, which SFrame assumes.
-func (c *cfiCursor) spIsImplied(rules *cfi.Rules, signal bool) bool {
+func (c *truthCursor) spIsImplied(rules *cfi.Rules, signal bool) bool {
 	sp, ok := c.reduce(rules.SP)
 	cfa, _ := c.reduce(rules.CFA)
 	bias := int64(c.arch.CFABias)

@@ -4,9 +4,10 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
 	"github.com/sframegen/sframegen/internal/reason"
 )
 
@@ -53,9 +54,9 @@ func (p *Program) placeObject() error {
 	return nil
 }
 
-// unwindData returns a CFI or SFrame section and its address. In an object it
+// UnwindData returns a CFI or SFrame section and its address. In an object it
 // applies the relocations.
-func (p *Program) unwindData(f *elffile.File, s *elffile.Section) (data []byte, addr uint64, err error) {
+func (p *Program) UnwindData(f *elffile.File, s *elffile.Section) (data []byte, addr uint64, err error) {
 	if data, err = f.UnwindData(s); err != nil || p.object == nil || f != p.ELF {
 		return data, s.Addr, err
 	}
@@ -87,7 +88,11 @@ func (p *Program) relocate(data []byte, s *elffile.Section) error {
 			size = 4
 		case types.Abs64, types.PC64:
 		default:
-			continue // a personality routine's, or one that a linker has dropped
+			if slices.Contains(types.Harmless, r.Type) {
+				continue
+			}
+			// It might set a function's address or size, or a row's.
+			return reason.Refuse(reason.Unsupported, "relocation %d at offset %#x has the type %d, which we cannot apply", n, r.Off, r.Type)
 		}
 		if int64(r.Symbol) >= int64(symbols.Len()) || r.Off > uint64(len(data)) || uint64(len(data))-r.Off < uint64(size) {
 			return fmt.Errorf("relocation %d: offset %#x or symbol %d is out of range", n, r.Off, r.Symbol)

@@ -3,7 +3,7 @@ package program
 import (
 	"cmp"
 
-	"github.com/sframegen/sframegen/internal/splice"
+	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
 // maxPadding is the longest gap that counts as alignment.

@@ -4,8 +4,8 @@ import (
 	"debug/elf"
 	"fmt"
 
-	"github.com/sframegen/sframegen/internal/elffile"
-	"github.com/sframegen/sframegen/internal/wire"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
 // PlacementFaults lists what would keep a tracer from a linked file's table of this size.

@@ -1,25 +1,23 @@
 // Package program presents linked ELF files, objects and Mach-O files alike: as
-// code at addresses, functions with CFI, symbols and perhaps an SFrame table.
+// code at addresses, segments, symbols and perhaps an SFrame table. It knows nothing
+// of how a stack is unwound.
 //
 // An object has no addresses, so its code sections are given some. [Program.Locate]
 // turns them back into a section and an offset.
 package program
 
 import (
-	"cmp"
 	"debug/elf"
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"slices"
-	"sort"
 	"sync"
 
 	"github.com/sframegen/sframegen/internal/arch"
 	"github.com/sframegen/sframegen/internal/budget"
-	"github.com/sframegen/sframegen/internal/compactunwind"
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/format/machofile"
 	"github.com/sframegen/sframegen/internal/reason"
 )
 
@@ -34,68 +32,6 @@ const (
 	MachO   Kind = "mach-o"
 )
 
-// Span is the addresses from Start up to End.
-type Span struct{ Start, End uint64 }
-
-// Range is a run of code.
-type Range struct {
-	Start, End uint64
-	Off        uint64 // in the file
-	Name       string // of its section
-	Section    int
-}
-
-// Ranges are sorted and do not overlap.
-type Ranges []Range
-
-// Next returns the first range that ends after addr, or nil.
-func (rs Ranges) Next(addr uint64) *Range {
-	if i := sort.Search(len(rs), func(i int) bool { return rs[i].End > addr }); i < len(rs) {
-		return &rs[i]
-	}
-	return nil
-}
-
-// Find returns the range that holds addr, or nil.
-func (rs Ranges) Find(addr uint64) *Range {
-	if r := rs.Next(addr); r != nil && r.Start <= addr {
-		return r
-	}
-	return nil
-}
-
-// Holds reports whether one range holds all of [start, end).
-func (rs Ranges) Holds(start, end uint64) bool {
-	r := rs.Find(start)
-	return r != nil && end <= r.End
-}
-
-// Overlaps reports whether any range has a part in [start, end).
-func (rs Ranges) Overlaps(start, end uint64) bool {
-	r := rs.Next(start)
-	return r != nil && r.Start < end
-}
-
-// Within yields the parts of the ranges that lie in [start, end).
-func (rs Ranges) Within(start, end uint64) iter.Seq[Span] {
-	return func(yield func(Span) bool) {
-		first := sort.Search(len(rs), func(i int) bool { return rs[i].End > start })
-		for _, r := range rs[first:] {
-			if r.Start >= end || !yield(Span{max(r.Start, start), min(r.End, end)}) {
-				return
-			}
-		}
-	}
-}
-
-// Size returns the bytes in all ranges.
-func (rs Ranges) Size() (n uint64) {
-	for _, r := range rs {
-		n += r.End - r.Start
-	}
-	return n
-}
-
 // Options say where else to look.
 type Options struct {
 	DebugFile *io.SectionReader // supplies .debug_frame and symbols
@@ -106,32 +42,30 @@ type Options struct {
 type Program struct {
 	Kind     Kind
 	Arch     *arch.Arch
-	ELF      *elffile.File // nil for Mach-O
-	Segments Ranges        // what is executable; an object's code sections
-	Text     Ranges        // code sections, or Segments without section headers
-	Base     uint64        // the lowest loaded address
+	ELF      *elffile.File    // nil for Mach-O
+	Debug    *elffile.File    // the separate debug file, or nil
+	MachO    *machofile.Image // nil for ELF
+	Segments Ranges           // what is executable; an object's code sections
+	Text     Ranges           // code sections, or Segments without section headers
+	Base     uint64           // the lowest loaded address
 	FileSize int64
 
-	// CFI reads the functions, once.
-	CFI func() (*CFI, error)
 	// Symbols reads the symbols, once. Damage costs names, nothing more.
 	Symbols func() *Symbols
 
 	r      io.ReaderAt
-	debug  *elffile.File
-	macho  *compactunwind.Image
 	object *object
 }
 
 // Open reads the headers of a file that is not an archive.
 func Open(r io.ReaderAt, size int64, o Options) (*Program, error) {
 	p := &Program{r: r, FileSize: size}
-	p.CFI, p.Symbols = sync.OnceValues(p.readCFI), sync.OnceValue(p.readSymbols)
+	p.Symbols = sync.OnceValue(p.readSymbols)
 	var err error
 	if isBitcode(r) {
-		return nil, errLTO
+		return nil, ErrLTO
 	}
-	if compactunwind.IsMachO(r) {
+	if machofile.IsMachO(r) {
 		err = p.openMachO(r, size, o.Arch)
 	} else {
 		err = p.openELF(r, size, o.DebugFile)
@@ -139,14 +73,15 @@ func Open(r io.ReaderAt, size int64, o Options) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.Segments, p.Text = disjoint(p.Segments), disjoint(p.Text)
+	p.Segments, p.Text = p.Segments.Disjoint(), p.Text.Disjoint()
 	if err := budget.CodeBytes.Check(max(p.Segments.Size(), p.Text.Size()), size); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-var errLTO = reason.Refuse(reason.LTO, "LTO bytecode has no machine code yet: convert the linked file")
+// ErrLTO is the refusal of an object that holds a compiler's bytecode.
+var ErrLTO = reason.Refuse(reason.LTO, "LTO bytecode has no machine code yet: convert the linked file")
 
 func isBitcode(r io.ReaderAt) bool {
 	var magic [4]byte
@@ -155,11 +90,11 @@ func isBitcode(r io.ReaderAt) bool {
 }
 
 func (p *Program) openMachO(r io.ReaderAt, size int64, archName string) (err error) {
-	if p.macho, err = compactunwind.Open(r, size, archName); err != nil {
+	if p.MachO, err = machofile.Open(r, size, archName); err != nil {
 		return err
 	}
-	p.Kind, p.Arch, p.Base = MachO, p.macho.Arch, p.macho.Base
-	for _, s := range p.macho.Code {
+	p.Kind, p.Arch, p.Base = MachO, p.MachO.Arch, p.MachO.Base
+	for _, s := range p.MachO.Code {
 		p.Text = append(p.Text, Range{Start: s.Addr, End: s.Addr + s.Size, Off: s.Off, Name: s.Name})
 	}
 	p.Segments = slices.Clone(p.Text)
@@ -172,7 +107,7 @@ func (p *Program) openELF(r io.ReaderAt, size int64, debug *io.SectionReader) (e
 	}
 	p.Arch = p.ELF.Arch
 	if debug != nil {
-		if p.debug, err = openDebugFile(p.ELF, debug); err != nil {
+		if p.Debug, err = openDebugFile(p.ELF, debug); err != nil {
 			return fmt.Errorf("debug file: %w", err)
 		}
 	}
@@ -213,19 +148,6 @@ func openDebugFile(of *elffile.File, r *io.SectionReader) (*elffile.File, error)
 	return f, nil
 }
 
-// disjoint sorts the ranges and drops empty and overlapping ones.
-func disjoint(rs Ranges) Ranges {
-	slices.SortStableFunc(rs, func(a, b Range) int { return cmp.Compare(a.Start, b.Start) })
-	end := uint64(0)
-	return slices.DeleteFunc(rs, func(r Range) bool {
-		if r.Start < end || r.End <= r.Start {
-			return true
-		}
-		end = r.End
-		return false
-	})
-}
-
 // ReadCode fills b with the code at addr, which must lie in one segment.
 func (p *Program) ReadCode(b []byte, addr uint64) error {
 	s := p.Segments.Find(addr)
@@ -236,6 +158,18 @@ func (p *Program) ReadCode(b []byte, addr uint64) error {
 		return fmt.Errorf("reading the code at %#x: %w", addr, err)
 	}
 	return nil
+}
+
+// ReadPointer returns the 64-bit word that an ELF file loads at addr.
+func (p *Program) ReadPointer(addr uint64) (uint64, bool) {
+	if p.ELF == nil {
+		return 0, false
+	}
+	b, err := p.ELF.ReadMapped(addr, 8)
+	if err != nil {
+		return 0, false
+	}
+	return p.Arch.Order.U64(b), true
 }
 
 // Locate returns an address as users know it: unchanged, or in an object as a

@@ -3,6 +3,7 @@ package program
 import (
 	"cmp"
 	"debug/elf"
+	"maps"
 	"math"
 	"slices"
 	"sort"
@@ -10,15 +11,16 @@ import (
 	"sync"
 
 	"github.com/sframegen/sframegen/internal/budget"
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
 )
 
 // Symbols are the names of a program's code.
 type Symbols struct {
-	list    []symbol // by address, the best name of each first
-	text    Ranges
-	byName  func() map[string][]uint64
-	extents func() map[Span]bool
+	list      []symbol // by address, the best name of each first
+	text      Ranges
+	hasLocals bool
+	byName    func() map[string][]uint64
+	extents   func() map[Span]bool
 }
 
 type symbol struct {
@@ -31,8 +33,8 @@ func (p *Program) readSymbols() *Symbols {
 	s := &Symbols{text: p.Text}
 	s.byName = sync.OnceValue(s.index)
 	s.extents = sync.OnceValue(s.listExtents)
-	if p.macho != nil {
-		for _, m := range p.macho.Symbols() {
+	if p.MachO != nil {
+		for _, m := range p.MachO.Symbols() {
 			s.list = append(s.list, symbol{name: m.Name, addr: m.Addr, size: m.Size})
 		}
 	}
@@ -52,7 +54,7 @@ type symbolTable struct {
 
 // symbolTables returns the readable symbol tables of the file and of its debug file.
 func (p *Program) symbolTables() (tables []symbolTable) {
-	for _, f := range []*elffile.File{p.ELF, p.debug} {
+	for _, f := range []*elffile.File{p.ELF, p.Debug} {
 		if f == nil {
 			continue
 		}
@@ -121,6 +123,7 @@ func (p *Program) addSymbolTable(s *Symbols, table symbolTable) {
 				continue
 			}
 		}
+		s.hasLocals = s.hasLocals || elf.ST_BIND(m.Info) == elf.STB_LOCAL
 		s.list = append(s.list, symbol{name: name, addr: p.symbolAddress(m), size: m.Size, rank: rank})
 	}
 }
@@ -191,8 +194,51 @@ func (s *Symbols) Name(addr uint64) string {
 	return name
 }
 
+// Named returns the code of the symbols and sections whose names match.
+func (s *Symbols) Named(matches func(name string) bool) (spans []Span) {
+	for _, m := range s.list {
+		if !matches(m.name) {
+			continue
+		}
+		end := m.addr + m.size
+		if m.size == 0 {
+			end = min(s.Next(m.addr), s.text.Find(m.addr).End)
+		}
+		spans = append(spans, Span{m.addr, end})
+	}
+	for _, r := range s.text {
+		if matches(r.Name) {
+			spans = append(spans, Span{r.Start, r.End})
+		}
+	}
+	return spans
+}
+
+// Stretch returns where the code from addr on stops having one name, or none, and
+// that name. A symbol without a size names only what starts at it. If the file
+// has lost its local symbols, it names only a short stretch, since a long one is
+// more likely to be other functions.
+func (s *Symbols) Stretch(addr uint64) (name string, end uint64) {
+	const short = 256
+	m, end := s.holder(addr), s.Next(addr)
+	switch {
+	case m == nil:
+		return "", end
+	case m.size != 0:
+		return m.name, min(end, m.addr+m.size)
+	}
+	end = min(end, s.text.Find(addr).End)
+	if m.addr == addr && (s.hasLocals || end-addr <= short) {
+		return m.name, end
+	}
+	return "", end
+}
+
 // Find returns the addresses of the symbols and code sections with this name.
 func (s *Symbols) Find(name string) []uint64 { return s.byName()[name] }
+
+// Names returns the names of all symbols and code sections, sorted.
+func (s *Symbols) Names() []string { return slices.Sorted(maps.Keys(s.byName())) }
 
 func (s *Symbols) index() map[string][]uint64 {
 	index := make(map[string][]uint64, len(s.list))

@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/sframegen/sframegen/internal/budget"
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/reason"
-	"github.com/sframegen/sframegen/internal/wire"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -134,7 +134,7 @@ func (p *Program) Table() (*Table, error) {
 
 func (p *Program) tableData(segment *elffile.Prog) (data []byte, addr uint64, err error) {
 	if section := p.ELF.TableSection(); section != nil {
-		return p.unwindData(p.ELF, section)
+		return p.UnwindData(p.ELF, section)
 	}
 	if err := elffile.CheckUnwindSize("PT_GNU_SFRAME", segment.Filesz); err != nil {
 		return nil, 0, err

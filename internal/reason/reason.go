@@ -13,6 +13,7 @@ const (
 	CFARegister   = "cfa-register"
 	CFAIndirect   = "cfa-indirect"
 	CFAExpression = "cfa-expression"
+	CFAUndefined  = "cfa-undefined"
 	RARule        = "ra-rule"
 	FPRule        = "fp-rule"
 	SPRule        = "sp-rule"

@@ -12,10 +12,10 @@ import (
 	"sort"
 	"strings"
 
-	"github.com/sframegen/sframegen/internal/corefile"
-	"github.com/sframegen/sframegen/internal/elffile"
+	"github.com/sframegen/sframegen/internal/format/corefile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
 	"github.com/sframegen/sframegen/internal/program"
-	"github.com/sframegen/sframegen/internal/tree"
+	"github.com/sframegen/sframegen/internal/sys/tree"
 	"github.com/sframegen/sframegen/sframe"
 )
 

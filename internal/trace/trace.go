@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"runtime"
 
-	"github.com/sframegen/sframegen/convert"
 	"github.com/sframegen/sframegen/internal/budget"
-	"github.com/sframegen/sframegen/internal/corefile"
+	"github.com/sframegen/sframegen/internal/format/corefile"
+	"github.com/sframegen/sframegen/internal/generate"
 	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/source"
+	"github.com/sframegen/sframegen/internal/sys/parallel"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -48,6 +51,7 @@ type process struct {
 	*corefile.Core
 	ctx      context.Context //nolint:containedctx // tables are made on demand, under a cursor that takes none
 	options  Options
+	pool     *parallel.Pool
 	modules  []*module
 	recent   *module         // that the last search found
 	mapped   map[int]*module // by index in Mappings
@@ -64,6 +68,8 @@ func (p *process) warn(format string, args ...any) {
 // Stacks returns every thread's stack, and what stood in the way.
 func Stacks(ctx context.Context, core *corefile.Core, o Options) (threads []Thread, warnings []string, err error) {
 	p := &process{Core: core, ctx: ctx, options: o, mapped: map[int]*module{}, tables: map[*program.Program]fileTable{}, warnings: core.Warnings}
+	p.pool = parallel.NewPool(runtime.GOMAXPROCS(0))
+	defer p.pool.Enter()()
 	defer func() {
 		for _, f := range p.files {
 			_ = f.Close() // only read
@@ -149,7 +155,7 @@ func (p *process) loadTable(m *module) {
 	case m.program.HasTable() || p.options.Strict:
 		made.table, made.err = m.program.Table()
 	default:
-		made.table, made.err = generate(p.ctx, m.program)
+		made.table, _, made.err = generate.InMemory(p.ctx, source.New(m.program, p.pool), generate.Options{Version: sframe.V3})
 	}
 	p.tables[m.program] = made
 	table, err := made.table, made.err
@@ -160,12 +166,4 @@ func (p *process) loadTable(m *module) {
 	if err != nil {
 		p.warn("%s: %v", m.name, err)
 	}
-}
-
-func generate(ctx context.Context, p *program.Program) (*program.Table, error) {
-	data, report, err := convert.New(convert.Options{Version: sframe.V3}).Table(ctx, p.ELF.R, p.ELF.Size)
-	if err != nil {
-		return nil, err
-	}
-	return p.ParseTable(data, report.Addr)
 }

@@ -10,11 +10,11 @@ import (
 	"testing"
 
 	"github.com/sframegen/sframegen/internal/arch"
-	"github.com/sframegen/sframegen/internal/corefile"
-	"github.com/sframegen/sframegen/internal/elffile"
-	"github.com/sframegen/sframegen/internal/fixture"
+	"github.com/sframegen/sframegen/internal/format/corefile"
+	"github.com/sframegen/sframegen/internal/format/elffile"
 	"github.com/sframegen/sframegen/internal/program"
-	"github.com/sframegen/sframegen/internal/synth"
+	"github.com/sframegen/sframegen/internal/testing/fixture"
+	"github.com/sframegen/sframegen/internal/testing/synth"
 	"github.com/sframegen/sframegen/internal/trace"
 )
 

@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/sframegen/sframegen/internal/arch"
-	"github.com/sframegen/sframegen/internal/synth"
+	"github.com/sframegen/sframegen/internal/testing/synth"
 	"github.com/sframegen/sframegen/sframe"
 )
 

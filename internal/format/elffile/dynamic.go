@@ -1,0 +1,122 @@
+package elffile
+
+import (
+	"debug/elf"
+	"errors"
+	"fmt"
+
+	"github.com/sframegen/sframegen/internal/format/wire"
+)
+
+// Dyn is an entry of the dynamic section.
+type Dyn struct {
+	Value uint64
+	Off   uint64 // file offset of the value
+}
+
+// Dynamic returns the last entry with each tag, as a loader would take them.
+func (f *File) Dynamic() (map[elf.DynTag]Dyn, error) {
+	tags := map[elf.DynTag]Dyn{}
+	p := f.Prog(elf.PT_DYNAMIC)
+	if p == nil {
+		return tags, nil
+	}
+	b, err := f.Read(p.Off, p.Filesz)
+	if err != nil {
+		return nil, fmt.Errorf("PT_DYNAMIC: %w", err)
+	}
+	for at := 0; at+DynSize <= len(b) && f.Order.U64(b[at:]) != uint64(elf.DT_NULL); at += DynSize {
+		tags[elf.DynTag(f.Order.U64(b[at:]))] = Dyn{Value: f.Order.U64(b[at+8:]), Off: p.Off + uint64(at) + 8}
+	}
+	return tags, nil
+}
+
+// DynamicSymbols finds the dynamic symbols without section headers.
+func (f *File) DynamicSymbols() (*SymbolTable, StringTable, error) {
+	tags, err := f.Dynamic()
+	if err != nil {
+		return nil, "", err
+	}
+	count, err := f.countDynamicSymbols(tags)
+	if err != nil || count == 0 {
+		return &SymbolTable{}, "", err
+	}
+	data, err := f.ReadMapped(tags[elf.DT_SYMTAB].Value, count*SymbolSize)
+	names, namesErr := f.ReadMapped(tags[elf.DT_STRTAB].Value, tags[elf.DT_STRSZ].Value)
+	return &SymbolTable{Data: data, order: f.Order}, StringTable(names), errors.Join(err, namesErr)
+}
+
+// countDynamicSymbols follows the last chain of the GNU hash table to its end.
+// With only the old hash table, whose words differ by machine, it takes the
+// symbols to reach up to their names.
+func (f *File) countDynamicSymbols(tags map[elf.DynTag]Dyn) (uint64, error) {
+	hash, ok := tags[elf.DT_GNU_HASH]
+	if !ok {
+		symbols, end := tags[elf.DT_SYMTAB].Value, tags[elf.DT_STRTAB].Value
+		for _, tag := range []elf.DynTag{elf.DT_HASH, elf.DT_VERSYM} {
+			if next := tags[tag].Value; next > symbols {
+				end = min(end, next)
+			}
+		}
+		return (max(end, symbols) - symbols) / SymbolSize, nil
+	}
+	head, err := f.ReadMapped(hash.Value, 16)
+	if err != nil {
+		return 0, err
+	}
+	o := f.Order
+	firstHashed, bucketsAt := uint64(o.U32(head[4:])), hash.Value+16+8*uint64(o.U32(head[8:]))
+	buckets, err := f.ReadMapped(bucketsAt, 4*uint64(o.U32(head)))
+	last := uint64(0)
+	for at := 0; at < len(buckets); at += 4 {
+		last = max(last, uint64(o.U32(buckets[at:])))
+	}
+	if err != nil || last < firstHashed {
+		return firstHashed, err
+	}
+	const maxChain = 1 << 12
+	for range maxChain {
+		link, err := f.ReadMapped(bucketsAt+uint64(len(buckets))+4*(last-firstHashed), 4)
+		if last++; err != nil || o.U32(link)&1 != 0 {
+			return last, err
+		}
+	}
+	return last, nil
+}
+
+// BuildID returns the GNU build ID, or nil.
+func (f *File) BuildID() []byte {
+	const maxNotes, maxSize = 64, 1 << 16
+	var places []Prog
+	// Sections come first: mold has put 4-aligned notes into an 8-aligned PT_NOTE.
+	for _, s := range f.Sections {
+		if s.Type == elf.SHT_NOTE {
+			places = append(places, Prog{Off: s.Off, Filesz: s.Size, Align: s.Align})
+		}
+	}
+	for _, p := range f.Progs {
+		if p.Type == elf.PT_NOTE {
+			places = append(places, p)
+		}
+	}
+	for _, p := range places[:min(len(places), maxNotes)] {
+		b, _ := f.Read(p.Off, min(p.Filesz, maxSize))
+		if id := FindBuildID(b, p.Align, f.Order); id != nil {
+			return id
+		}
+	}
+	return nil
+}
+
+// FindBuildID looks for the build ID among the notes in b.
+func FindBuildID(b []byte, align uint64, o wire.Order) []byte {
+	for _, align := range []uint64{align, 4} {
+		notes, _ := DecodeNotes(b, align, o)
+		for _, n := range notes {
+			if n.IsBuildID() {
+				return n.Desc
+			}
+		}
+	}
+	return nil
+}
