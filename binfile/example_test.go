@@ -38,7 +38,8 @@ func Example_profiler() {
 	const base = 0x5555_0000_0000
 	module, err := f.Module(context.Background(), &binfile.Mapping{Start: base, End: base + 0x1000, Offset: 0})
 	if err != nil {
-		log.Fatal(err)
+		log.Print(err)
+		return
 	}
 
 	// This thread has just entered add, called from _start.

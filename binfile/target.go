@@ -12,6 +12,9 @@ import (
 	"github.com/sframegen/sframegen/internal/sys/tree"
 )
 
+// A changed file is always made as a whole new one, which is checked before anyone can
+// see it. This file decides where that goes.
+
 // Target says where a changed file goes. A nil *Target means the zero value: the
 // file is replaced by a rename, after the new one is checked and synced. It keeps its
 // owner, mode, modification time, flags and extended attributes. A symlink stays one.

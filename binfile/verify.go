@@ -106,7 +106,8 @@ func (f *File) Verify(ctx context.Context, o *VerifyOptions) (*Verdict, error) {
 	if v.options.CrossCheck {
 		v.CrossCheck = &CrossCheck{}
 	}
-	tables, names := v.readTables(content.units), budget.NewNames(f.info.Size())
+	tables := v.readTables(content.units)
+	names := budget.NewNames(f.info.Size())
 	for i, u := range content.units {
 		u.Names = names
 		if err := v.judge(ctx, u, tables[i]); err != nil {

@@ -7,6 +7,10 @@ import (
 	"math"
 )
 
+// Every FDE points to a CIE, which holds what many functions have in common: how
+// numbers and pointers are encoded, and the rules at a function's entry. An
+// augmentation string in the CIE says, one letter each, which optional fields follow.
+
 // cie is a common information entry. Its instructions run once, however many FDEs share it.
 type cie struct {
 	section      *Section
@@ -32,13 +36,15 @@ func (s *Section) parseCIE(at int, r record, scratch *[]state) *cie {
 	c := &cie{section: s, offset: at, wideID: r.body-at == 12+8}
 	d := s.decoder(r.body, r.end)
 	c.readHeader(&d)
-	if c.headerErr = d.err; c.headerErr != nil {
+	c.headerErr = d.err
+	if c.headerErr != nil {
 		return c
 	}
 	c.ordinary = c.hasAugData && c.encoding == pePCRel|peS32 && !s.config.DebugFrame
 	c.tracked = 1<<s.config.SP | 1<<s.config.FP | 1<<c.returnColumn | 1<<raSignState
 	e := Evaluator{cie: c, code: d, end: 1, remembered: (*scratch)[:0]}
-	if e.run(); e.row.End != 0 {
+	e.run()
+	if e.row.End != 0 {
 		e.fail(d.at, errors.New("the CIE's instructions advance the location"))
 	}
 	s.cieStates += len(e.remembered)
@@ -80,7 +86,8 @@ func (c *cie) readHeader(d *decoder) {
 	c.returnColumn = uint16(column)
 
 	size := 0
-	if augmentation, c.hasAugData = bytes.CutPrefix(augmentation, []byte("z")); c.hasAugData {
+	augmentation, c.hasAugData = bytes.CutPrefix(augmentation, []byte("z"))
+	if c.hasAugData {
 		size = len(d.bytes(d.uleb()))
 	}
 	data := c.section.decoder(d.at-size, d.at)

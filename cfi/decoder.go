@@ -69,8 +69,7 @@ func (d *decoder) leb(signed bool) uint64 {
 		d.at++
 		bits := uint64(b & 0x7f)
 		v |= bits << shift
-		// From bit 63 on, only padding or the sign may follow.
-		if shift >= 63 && (signed && bits != uint64(int64(v)>>63)&0x7f || !signed && bits<<shift>>shift != bits) {
+		if shift >= 63 && overflows(v, bits, shift, signed) {
 			d.fail(errOverflow)
 			return 0
 		}
@@ -83,6 +82,14 @@ func (d *decoder) leb(signed bool) uint64 {
 	}
 	d.fail(errCut)
 	return 0
+}
+
+// overflows reports whether seven more bits, at or above bit 63 of v, are anything but padding or the sign.
+func overflows(v, bits uint64, shift int, signed bool) bool {
+	if signed {
+		return bits != uint64(int64(v)>>63)&0x7f
+	}
+	return bits<<shift>>shift != bits
 }
 
 // Pointer encodings, DW_EH_PE_*: a format in the low four bits, a base above.

@@ -4,6 +4,10 @@ import (
 	"fmt"
 )
 
+// CFI is a small program for each function. Some instructions change a rule, and
+// others move the location on. Running it gives rows: ranges of code over which no
+// rule changes. The Evaluator runs it one row at a time.
+
 // state is what DW_CFA_remember_state saves.
 type state struct {
 	Rules
@@ -30,11 +34,20 @@ type Evaluator struct {
 // Reset starts on f.
 func (e *Evaluator) Reset(f *FDE) {
 	c := f.cie
-	e.cie, e.err = c, c.runErr
-	e.code.data, e.code.at, e.code.order, e.code.err = c.section.data[:f.end], int(f.code), c.section.order, nil
+	e.cie = c
+	e.err = c.runErr
+	e.code.data = c.section.data[:f.end]
+	e.code.at = int(f.code)
+	e.code.order = c.section.order
+	e.code.err = nil
 	e.row.Rules = c.initial.Rules
-	e.cfaOffset, e.remembered, e.inherited = c.initial.cfaOffset, e.remembered[:0], c.remembered
-	e.start, e.row.End, e.end, e.rows = f.Start, f.Start, f.Start+f.Size, 0
+	e.cfaOffset = c.initial.cfaOffset
+	e.remembered = e.remembered[:0]
+	e.inherited = c.remembered
+	e.start = f.Start
+	e.row.End = f.Start
+	e.end = f.Start + f.Size
+	e.rows = 0
 }
 
 // Next moves to the next row. Rows are not empty, and follow each other without
@@ -43,11 +56,13 @@ func (e *Evaluator) Next() bool {
 	if e.row.End >= e.end || e.err != nil {
 		return false
 	}
-	if e.rows++; e.rows > maxFuncRows {
+	e.rows++
+	if e.rows > maxFuncRows {
 		e.fail(e.code.at, fmt.Errorf("the function has over %d rows", maxFuncRows))
 		return false
 	}
-	if e.row.Start = e.row.End; !e.run() && e.err == nil {
+	e.row.Start = e.row.End
+	if !e.run() && e.err == nil {
 		e.row.End = e.end
 	}
 	e.row.End = min(e.row.End, e.end)

@@ -2,6 +2,11 @@ package cfi
 
 import "math/bits"
 
+// A rule may be a program for a stack machine, which a debugger runs on real register
+// values. We have none, so we run it on symbols instead. An entry of the stack is a
+// constant, or a register plus an offset, perhaps loaded from memory. An operation
+// that leaves this form makes the whole expression opaque.
+
 // Value is a rule in closed form: a register or the CFA, plus Offset, loaded
 // from memory if Deref is set.
 type Value struct {

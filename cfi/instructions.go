@@ -51,13 +51,18 @@ const (
 // any other. It reports false if the instructions ran out first.
 func (e *Evaluator) run() (stopped bool) {
 	// The common instructions work on local copies, which stay in registers.
-	data, at, tracked := e.code.data, e.code.at, e.cie.tracked
-	start, location := e.row.Start, e.row.Start
+	data := e.code.data
+	at := e.code.at
+	tracked := e.cie.tracked
+	start := e.row.Start
+	location := e.row.Start
 	for at < len(data) && location < e.end {
-		op, short := data[at], at+1 < len(data) && data[at+1] < 0x80
+		op := data[at]
+		short := at+1 < len(data) && data[at+1] < 0x80
 		switch {
 		case op&0xc0 == opAdvanceLoc:
-			location, at = e.after(location, uint64(op&0x3f)), at+1
+			location = e.after(location, uint64(op&0x3f))
+			at++
 		case op == opDefCFAOffset && short && location == start:
 			e.setCFAOffset(int64(data[at+1]))
 			at += 2
@@ -66,24 +71,28 @@ func (e *Evaluator) run() (stopped bool) {
 		case op == opNop, op >= opRestore && tracked>>(op&0x3f)&1 == 0:
 			at++
 		case location != start:
-			e.code.at, e.row.End = at, location
+			e.code.at = at
+			e.row.End = location
 			return true
 		default:
 			e.code.at = at + 1
-			if location = e.execute(op); e.code.err != nil {
+			location = e.execute(op)
+			if e.code.err != nil {
 				e.fail(at, e.code.err)
 				return true
 			}
 			at = e.code.at
 		}
 	}
-	e.code.at, e.row.End = at, location
+	e.code.at = at
+	e.row.End = location
 	return at < len(data)
 }
 
 // execute runs one of the less common instructions and returns the location after it.
 func (e *Evaluator) execute(op byte) uint64 {
-	d, location := &e.code, e.row.Start
+	d := &e.code
+	location := e.row.Start
 	switch op & 0xc0 {
 	case opOffset:
 		e.set(uint64(op&0x3f), Rule{Kind: AtCFA, Offset: e.factored(int64(d.uleb()))})
@@ -189,7 +198,8 @@ func (e *Evaluator) setCFA(reg uint64, offset int64) {
 }
 
 func (e *Evaluator) setCFAOffset(offset int64) {
-	if e.cfaOffset = offset; e.row.CFA.Kind == RegisterPlus {
+	e.cfaOffset = offset
+	if e.row.CFA.Kind == RegisterPlus {
 		e.row.CFA.Offset = offset
 	}
 }
@@ -279,5 +289,7 @@ func (e *Evaluator) recall() {
 		e.code.fail(errors.New("DW_CFA_restore_state has nothing to restore"))
 		return
 	}
-	e.row.Rules, e.cfaOffset, *stack = (*stack)[n-1].Rules, (*stack)[n-1].cfaOffset, (*stack)[:n-1]
+	e.row.Rules = (*stack)[n-1].Rules
+	e.cfaOffset = (*stack)[n-1].cfaOffset
+	*stack = (*stack)[:n-1]
 }

@@ -1,5 +1,9 @@
 package cfi
 
+// Most rows in real code are a push or a pop: the CFA's offset changes, perhaps a
+// register that we do not track is saved, and the location moves on. This file reads a
+// run of those straight from the bytes, without the general machinery.
+
 // Move is a row that differs from the one before it only in the CFA's offset.
 // It starts where that one ends.
 type Move struct {
@@ -14,15 +18,22 @@ func (e *Evaluator) Moves(dst []Move) []Move {
 	if e.row.CFA.Kind != RegisterPlus || e.err != nil || e.cie.codeAlign >= 1<<16 || e.end >= 1<<63 {
 		return dst
 	}
-	data, at, first := e.code.data, e.code.at, len(dst)
-	tracked, codeAlign, location, end := e.cie.tracked, e.cie.codeAlign, e.row.End, e.end
+	data := e.code.data
+	at := e.code.at
+	first := len(dst)
+	tracked := e.cie.tracked
+	codeAlign := e.cie.codeAlign
+	location := e.row.End
+	end := e.end
 	for budget := maxFuncRows - e.rows; budget > 0 && location < end && at+1 < len(data) && data[at] == opDefCFAOffset; budget-- {
-		offset, next := int64(data[at+1]), at+2
+		offset := int64(data[at+1])
+		next := at + 2
 		if offset >= 0x80 {
 			if next == len(data) || data[next] >= 0x80 {
 				break
 			}
-			offset, next = offset&0x7f|int64(data[next])<<7, next+1
+			offset = offset&0x7f | int64(data[next])<<7
+			next++
 		}
 		for next+1 < len(data) && data[next]&0xc0 == opOffset && tracked>>(data[next]&0x3f)&1 == 0 && data[next+1] < 0x80 {
 			next += 2
@@ -35,23 +46,30 @@ func (e *Evaluator) Moves(dst []Move) []Move {
 		case next == len(data):
 			distance = end - location
 		case data[next]&0xc0 == opAdvanceLoc:
-			distance, next = uint64(data[next]&0x3f)*codeAlign, next+1
+			distance = uint64(data[next]&0x3f) * codeAlign
+			next++
 		case data[next] == opAdvanceLoc1 && next+2 <= len(data):
-			distance, next = uint64(data[next+1])*codeAlign, next+2
+			distance = uint64(data[next+1]) * codeAlign
+			next += 2
 		case data[next] == opAdvanceLoc2 && next+3 <= len(data):
-			distance, next = uint64(e.code.order.U16(data[next+1:]))*codeAlign, next+3
+			distance = uint64(e.code.order.U16(data[next+1:])) * codeAlign
+			next += 3
 		}
 		if distance == 0 { // more happens at this location
 			break
 		}
-		at, location = next, min(location+distance, end)
+		at = next
+		location = min(location+distance, end)
 		dst = append(dst, Move{location, offset})
 	}
 	if n := len(dst); n > first {
-		if e.row.Start = e.row.End; n-first > 1 {
+		e.row.Start = e.row.End
+		if n-first > 1 {
 			e.row.Start = dst[n-2].End
 		}
-		e.code.at, e.row.End, e.rows = at, location, e.rows+n-first
+		e.code.at = at
+		e.row.End = location
+		e.rows += n - first
 		e.setCFAOffset(dst[n-1].CFAOffset)
 	}
 	return dst

@@ -5,6 +5,10 @@ import (
 	"fmt"
 )
 
+// A section is a chain of records, each of which starts with its length. One wrong
+// length would hide all that follows, so where the chain leads to no record, the
+// parser reports the fault and searches for the next place that is one.
+
 var (
 	errLength = errors.New("the record's length runs past the end of the section")
 	errNoCIE  = errors.New("the FDE points to no CIE")
@@ -31,12 +35,15 @@ func (p *parser) record(at int) (r record, ok bool) {
 	if len(rest) < 4 {
 		return record{end: len(p.data), empty: true}, true
 	}
-	length, idAt, idSize := uint64(p.order.U32(rest)), at+4, 4
+	length := uint64(p.order.U32(rest))
+	idAt := at + 4
+	idSize := 4
 	if length == 0 {
 		return record{end: idAt, empty: true}, true
 	}
 	if length == 0xffffffff && len(rest) >= 12 {
-		length, idAt = p.order.U64(rest[4:]), at+12
+		length = p.order.U64(rest[4:])
+		idAt = at + 12
 		if p.config.DebugFrame || p.wideID(idAt) {
 			idSize = 8
 		}
@@ -48,9 +55,11 @@ func (p *parser) record(at int) (r record, ok bool) {
 	id := p.order.Uint(p.data[idAt:], idSize)
 	switch {
 	case p.config.DebugFrame:
-		r.isCIE, r.cieAt = p.order.Int(p.data[idAt:], idSize) == -1, int(min(id, maxSectionSize))
+		r.isCIE = p.order.Int(p.data[idAt:], idSize) == -1
+		r.cieAt = int(min(id, maxSectionSize))
 	case id <= uint64(idAt):
-		r.isCIE, r.cieAt = id == 0, idAt-int(id)
+		r.isCIE = id == 0
+		r.cieAt = idAt - int(id)
 	}
 	return r, true
 }
@@ -94,7 +103,8 @@ func (p *parser) readFDEs() {
 	lastFDE := -1 // offset of the record before this one, if it gave an FDE
 	for at := 0; at < len(p.data); {
 		if end := p.ordinaryFDE(at); end != 0 {
-			lastFDE, at = at, end
+			lastFDE = at
+			at = end
 			continue
 		}
 		r, ok := p.record(at)
@@ -136,10 +146,15 @@ func (p *parser) ordinaryFDE(at int) (end int) {
 	if c == nil || !c.ordinary || len(p.data)-at < head {
 		return 0
 	}
-	b, o := p.data[at:at+head], p.order
-	code, last, size := uint64(at+head+int(b[16])), uint64(at+4)+uint64(o.U32(b)), o.U32(b[12:])
+	b := p.data[at : at+head]
+	o := p.order
+	code := uint64(at + head + int(b[16]))
+	last := uint64(at+4) + uint64(o.U32(b))
+	size := o.U32(b[12:])
 	start := p.config.Addr + uint64(at+8) + uint64(int32(o.U32(b[8:])))
-	if o.U32(b[4:]) != uint32(at+4-c.offset) || b[16] >= 0x80 || code > last || last > uint64(len(p.data)) || int32(size) < 0 || int64(start) < 0 {
+	hasLastCIE := o.U32(b[4:]) == uint32(at+4-c.offset)
+	fits := b[16] < 0x80 && code <= last && last <= uint64(len(p.data))
+	if !hasLastCIE || !fits || int32(size) < 0 || int64(start) < 0 {
 		return 0
 	}
 	p.FDEs = append(p.FDEs, FDE{Start: start, Size: uint64(size), cie: c, code: uint32(code), end: uint32(last)})

@@ -15,6 +15,11 @@ import (
 	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
+// Building the table and copying the file take about as long, and neither needs the
+// other until the table's address is known, so they run side by side. A file that has
+// a table is different: that may be the very one that we would write, and then the
+// file must stay as it is.
+
 var errMachO = reason.Refuse(reason.MachO, "a Mach-O file is never rewritten: that would break its signature, "+
 	"and macOS does not read SFrame; only its bare table can be made, with Converter.Table")
 
@@ -53,7 +58,9 @@ func finish(report *Report, result *elfwrite.Result, err error) (*Report, error)
 	if err != nil {
 		return nil, err
 	}
-	report.Addr, report.FileSize, report.Warnings = result.Addr, result.Size, append(report.Warnings, result.Warnings...)
+	report.Addr = result.Addr
+	report.FileSize = result.Size
+	report.Warnings = append(report.Warnings, result.Warnings...)
 	return report, nil
 }
 
@@ -74,19 +81,22 @@ func (c *Converter) addOverlapped(ctx context.Context, dst elfwrite.Destination,
 	wait := func() {}
 	const worthOverlapping = 1 << 20 // below this, a refusal should come before any writing
 	if f.ELF.Size < worthOverlapping {
-		if build(); buildErr != nil {
+		build()
+		if buildErr != nil {
 			return report, buildErr
 		}
 	} else {
 		wait = c.pool.Start(build)
 	}
 	result, err := elfwrite.Add(dst, f.ELF.R, f.ELF.Size, func(addr uint64) ([]byte, error) {
-		if wait(); buildErr != nil {
+		wait()
+		if buildErr != nil {
 			return nil, buildErr
 		}
 		return table.Append(nil, addr)
 	}, c.writeOptions())
-	if wait(); buildErr != nil {
+	wait()
+	if buildErr != nil {
 		return report, buildErr
 	}
 	return finish(report, result, err)
@@ -146,7 +156,8 @@ func objectHoldsTable(f *source.File, content []byte, sites []emit.Site) bool {
 	stored, err := f.ELF.Data(f.ELF.TableSection())
 	for i, site := range sites {
 		fde, funcErr := old.Parts[0].Func(i)
-		if err = cmp.Or(err, funcErr); fde.Start != site.Target {
+		err = cmp.Or(err, funcErr)
+		if fde.Start != site.Target {
 			return false
 		}
 	}

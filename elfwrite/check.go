@@ -87,7 +87,8 @@ func (e *editor) checkSections(out *elffile.File) error {
 		}
 		same := true
 		err := is.Scan(got.Off, got.FileSize(), splice.WindowSize, 0, func(piece []byte, at uint64) {
-			want, n := s.content[min(at, uint64(len(s.content))):], uint64(len(piece))
+			want := s.content[min(at, uint64(len(s.content))):]
+			n := uint64(len(piece))
 			if s.content == nil {
 				want, _ = was.At(s.old.Off+at, n, s.old.Off+at+n)
 			}

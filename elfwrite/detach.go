@@ -9,6 +9,10 @@ import (
 	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
+// Before a table is added, any old one is taken out of the headers. If we put it
+// there, it ends the last segment, and its room is used again. If a linker put it amid
+// other loaded bytes, nothing can be moved, so its bytes stay under another name.
+
 func (l *linked) isOurs(s *section) bool {
 	return l.isOldTable(s) || (s.Name == oldProgsName || s.Name == paddingName) && s.Type == elf.SHT_PROGBITS && s.Allocated() && s.Index != 0
 }
@@ -57,9 +61,12 @@ func (l *linked) detach() {
 		case !s.Allocated() || reusable && s.Addr >= last.Vaddr:
 			s.detached = true
 		case l.isInTheWay(s):
-			s.Name, s.detached = staleName, true // renamed, so that the new table does not take its index
+			s.Name = staleName
+			s.detached = true // renamed, so that the new table does not take its index
 		default:
-			s.Name, s.Type, l.kept = staleName, elf.SHT_PROGBITS, max(l.kept, s.Off+s.FileSize())
+			l.kept = max(l.kept, s.Off+s.FileSize())
+			s.Type = elf.SHT_PROGBITS
+			s.Name = staleName
 		}
 	}
 }
@@ -67,7 +74,8 @@ func (l *linked) detach() {
 // isInTheWay reports whether an old table lies among the dynamic linker's own
 // tables behind the headers, where lld puts it. Its place is then free room.
 func (l *linked) isInTheWay(table *section) bool {
-	first, followed := l.loads()[0], false
+	first := l.loads()[0]
+	followed := false
 	for _, s := range l.sections {
 		if s.Relocates() && int(s.Info) == table.Index {
 			return false
@@ -84,11 +92,14 @@ func (l *linked) reusable(last *elffile.Prog) (used uint64, ok bool) {
 	if last == l.loads()[0] || isHeaderPage || last.Flags != elf.PF_R || last.Filesz != last.Memsz {
 		return 0, false
 	}
-	end, ours := last.Off+last.Filesz, last.Off+last.Filesz
-	fits := true
+	end := last.Off + last.Filesz
+	ours := end  // where the first of our own sections starts
+	fits := true // all else in the segment is what we would have moved there
+	// use notes that a range of the file, which may reach into the segment, holds something else.
 	use := func(off, size uint64) {
 		if size != 0 && off+size > last.Off {
-			used, fits = max(used, off+size-last.Off), fits && off >= last.Off && off+size <= end
+			used = max(used, off+size-last.Off)
+			fits = fits && off >= last.Off && off+size <= end
 		}
 	}
 	use(l.in.Header.Phoff, l.progsEnd()-l.in.Header.Phoff)

@@ -95,12 +95,17 @@ func (e *editor) claim(header elffile.Section) *section {
 		e.sections = append(e.sections, &section{Section: elffile.Section{Index: i}})
 	}
 	s := e.sections[i]
-	header.Index, header.NameOff = s.Index, s.NameOff
-	s.Section, s.detached = header, false
+	header.Index = s.Index
+	header.NameOff = s.NameOff
+	s.Section = header
+	s.detached = false
 	return s
 }
 
-func (s *section) setContent(b []byte) { s.content, s.Size = b, uint64(len(b)) }
+func (s *section) setContent(b []byte) {
+	s.content = b
+	s.Size = uint64(len(b))
+}
 
 func (e *editor) warn(message string) { e.result.Warnings = append(e.result.Warnings, message) }
 
@@ -140,17 +145,26 @@ func (e *editor) staysInKept(s *section) bool {
 
 // writeHeaders writes the three tables of headers and returns the size of the file.
 func (e *editor) writeHeaders(end uint64) uint64 {
-	h, o := &e.header, e.in.Order
+	h := &e.header
+	o := e.in.Order
 	h.Phnum = uint16(min(len(e.progs), elffile.ManyProgs))
 	if e.hasSections() {
 		// Counts that do not fit the header go into section 0.
-		first, count, names := e.sections[0], len(e.sections), e.namesSection().Index
-		first.Size, first.Link, first.Info = 0, 0, 0
-		if h.Shnum = uint16(count); count >= int(elf.SHN_LORESERVE) {
-			h.Shnum, first.Size = 0, uint64(count)
+		first := e.sections[0]
+		count := len(e.sections)
+		names := e.namesSection().Index
+		first.Size = 0
+		first.Link = 0
+		first.Info = 0
+		h.Shnum = uint16(count)
+		if count >= int(elf.SHN_LORESERVE) {
+			h.Shnum = 0
+			first.Size = uint64(count)
 		}
-		if h.Shstrndx = uint16(names); names >= int(elf.SHN_LORESERVE) {
-			h.Shstrndx, first.Link = uint16(elf.SHN_XINDEX), uint32(names)
+		h.Shstrndx = uint16(names)
+		if names >= int(elf.SHN_LORESERVE) {
+			h.Shstrndx = uint16(elf.SHN_XINDEX)
+			first.Link = uint32(names)
 		}
 		if h.Phnum == elffile.ManyProgs {
 			first.Info = uint32(len(e.progs))

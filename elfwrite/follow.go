@@ -21,13 +21,16 @@ func (l *linked) followMoves() error {
 		return nil
 	}
 	for i := range l.progs {
-		p, addr := &l.progs[i], l.progs[i].Vaddr
+		p := &l.progs[i]
+		addr := l.progs[i].Vaddr
 		if p.Type != elf.PT_INTERP && p.Type != elf.PT_NOTE && p.Type != elf.PT_GNU_PROPERTY {
 			continue
 		}
 		for _, s := range moved {
 			if addr >= s.old.Addr && addr < s.old.Addr+s.old.Size {
-				p.Off, p.Vaddr, p.Paddr = s.Off+addr-s.old.Addr, s.Addr+addr-s.old.Addr, s.Addr+addr-s.old.Addr
+				p.Off = s.Off + addr - s.old.Addr
+				p.Vaddr = s.Addr + addr - s.old.Addr
+				p.Paddr = s.Addr + addr - s.old.Addr
 			}
 		}
 	}

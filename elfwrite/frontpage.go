@@ -9,6 +9,11 @@ import (
 	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
+// A fixed-address program has free addresses below its first segment. So a page can go
+// in front of the file and be mapped as part of that segment, with all the room that
+// the headers need. This is the way for static programs, which have no tables of the
+// dynamic linker to slide.
+
 const (
 	lowestMapping = 0x10000 // vm.mmap_min_addr on most systems
 	maxFrontSize  = 2 << 20
@@ -28,7 +33,8 @@ type oldHeader struct {
 // addFrontPage extends the first segment of a fixed-address program downwards.
 // The new page gets the headers and copies of the notes; all else keeps its address.
 func (l *linked) addFrontPage() (bool, error) {
-	first, size := l.loads()[0], l.frontSize()
+	first := l.loads()[0]
+	size := l.frontSize()
 	if l.in.Type() != elf.ET_EXEC || !l.headersAreInFront() || l.oldHeader != nil || size > maxFrontSize || first.Vaddr < lowestMapping+size {
 		return false, nil
 	}
@@ -36,7 +42,8 @@ func (l *linked) addFrontPage() (bool, error) {
 	if i := slices.IndexFunc(blocks, func(b block) bool { return tableTags[b.sections[0].Type] != nil }); i >= 0 {
 		blocks = blocks[:i]
 	}
-	end, oldEnd := elffile.HeaderSize+uint64(l.wanted())*elffile.ProgSize, l.progsEnd()
+	end := elffile.HeaderSize + uint64(l.wanted())*elffile.ProgSize
+	oldEnd := l.progsEnd()
 	if len(blocks) != 0 {
 		oldEnd = blocks[len(blocks)-1].end()
 	}
@@ -123,7 +130,8 @@ func (l *linked) findOldHeader() (*oldHeader, error) {
 		h := &oldHeader{addr: addr, header: elffile.DecodeHeader(b, l.in.Order)}
 		h.off, _, _ = l.in.Mapped(addr)
 		table := addr + h.header.Phoff
-		if b, err = l.in.ReadMapped(table, uint64(h.header.Phnum)*elffile.ProgSize); err != nil {
+		b, err = l.in.ReadMapped(table, uint64(h.header.Phnum)*elffile.ProgSize)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", oldHeaderName, err)
 		}
 		// Our two entries come on top of the first table, which is still in its place.
@@ -131,7 +139,8 @@ func (l *linked) findOldHeader() (*oldHeader, error) {
 		if h.header.Phoff != elffile.HeaderSize {
 			count = max(count-2, 0)
 		}
-		if b, err = l.in.ReadMapped(addr+elffile.HeaderSize, uint64(count)*elffile.ProgSize); err != nil {
+		b, err = l.in.ReadMapped(addr+elffile.HeaderSize, uint64(count)*elffile.ProgSize)
+		if err != nil {
 			return nil, fmt.Errorf("%s: %w", oldHeaderName, err)
 		}
 		h.progs = elffile.DecodeProgs(b, l.in.Order)
@@ -168,6 +177,7 @@ func (l *linked) restoreOldHeader() {
 
 func (l *linked) pointOldHeader(distance uint64, count int) {
 	h := l.oldHeader.header
-	h.Phoff, h.Phnum = distance, uint16(count)
+	h.Phoff = distance
+	h.Phnum = uint16(count)
 	l.patches = append(l.patches, patch{l.oldHeader.off, elffile.EncodeHeader(&h, l.in.Order)})
 }

@@ -9,6 +9,10 @@ import (
 	"github.com/sframegen/sframegen/internal/reason"
 )
 
+// Editing a linked file goes in four steps: take out any old table, make room for two
+// program headers, copy the loaded bytes, and fill a new last segment. All of it is
+// first worked out on copies of the headers, so a refusal comes before any writing.
+
 const (
 	minPage = 4 << 10
 	maxPage = 64 << 10
@@ -100,7 +104,8 @@ func (l *linked) inspect() (err error) {
 	if err := l.checkOldTables(); err != nil {
 		return err
 	}
-	if l.dynamic, err = l.in.Dynamic(); err != nil {
+	l.dynamic, err = l.in.Dynamic()
+	if err != nil {
 		return err
 	}
 	l.oldHeader, err = l.findOldHeader()
@@ -126,7 +131,9 @@ func (l *linked) placeProgs(place elffile.Prog) {
 	l.header.Phoff = place.Off
 	for i := range l.progs {
 		if p := &l.progs[i]; p.Type == elf.PT_PHDR {
-			p.Off, p.Vaddr, p.Paddr = place.Off, place.Vaddr, place.Vaddr
+			p.Off = place.Off
+			p.Vaddr = place.Vaddr
+			p.Paddr = place.Vaddr
 		}
 	}
 }

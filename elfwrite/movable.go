@@ -9,6 +9,11 @@ import (
 	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
+// A section can move if we know everything that points to it. That holds for a table
+// of the dynamic linker, which has its dynamic tag, and for notes and .interp, which
+// have program headers. This file lists those that lie behind the program headers, and
+// how much we would mind sending each to the new segment.
+
 // tableTag is the dynamic tag with a table's address, and the one with its size if there is one.
 type tableTag struct{ addr, size elf.DynTag }
 
@@ -107,7 +112,8 @@ func (l *linked) run(pinned map[*section]bool) (blocks []block, limit uint64) {
 	end := l.progsEnd()
 	for i, s := range inside {
 		reluctance, movable := l.reluctance(s)
-		if !movable || pinned[s] || !s.Allocated() || s.Size == 0 || s.Addr != first.Vaddr+s.Off || s.Off < end || i == maxRunLength {
+		isInPlace := s.Allocated() && s.Size != 0 && s.Addr == first.Vaddr+s.Off && s.Off >= end
+		if !movable || pinned[s] || !isInPlace || i == maxRunLength {
 			limit = s.Off
 			break
 		}
@@ -119,7 +125,9 @@ func (l *linked) run(pinned map[*section]bool) (blocks []block, limit uint64) {
 		end = s.Off + s.Size
 	}
 	for _, p := range l.progs {
-		if p.Filesz != 0 && p.Type != elf.PT_PHDR && p.Type != elf.PT_NULL && p != *first && !l.followsJoinedNote(p) && p.Off < limit && p.Off+p.Filesz > l.progsEnd() {
+		namesBytes := p.Filesz != 0 && p.Type != elf.PT_PHDR && p.Type != elf.PT_NULL && p != *first
+		isInRun := p.Off < limit && p.Off+p.Filesz > l.progsEnd()
+		if namesBytes && isInRun && !l.followsJoinedNote(p) {
 			blocks, limit = tie(blocks, limit, p)
 		}
 	}
@@ -143,8 +151,10 @@ func tie(blocks []block, limit uint64, p elffile.Prog) ([]block, uint64) {
 	}
 	b := &blocks[from]
 	for _, next := range blocks[from+1 : to+1] {
-		b.sections, b.size = append(b.sections, next.sections...), next.end()-b.off
-		b.align, b.reluctance = max(b.align, next.align), evictNever
+		b.sections = append(b.sections, next.sections...)
+		b.size = next.end() - b.off
+		b.align = max(b.align, next.align)
+		b.reluctance = evictNever
 		b.endsSegment = next.endsSegment
 	}
 	return slices.Delete(blocks, from+1, to+1), limit

@@ -11,6 +11,11 @@ import (
 	"github.com/sframegen/sframegen/internal/reason"
 )
 
+// An object has no addresses yet, so its table comes with one relocation for each
+// function, against the symbol of that function's section. If such a symbol is missing
+// it must be added among the local ones. That moves all global symbols up, and so
+// changes every section that names a symbol by its index.
+
 // LLVM's sections that are tied to the symbol table.
 const (
 	shtAddrsig   elf.SectionType = 0x6fff4c03 // symbols whose address matters, as ULEB128 indices
@@ -23,7 +28,7 @@ func (e *editor) editObject(content []byte, relocs []Reloc) (*Result, error) {
 		return nil, reason.Refuse(reason.Unsupported, "an object file with program headers")
 	}
 	for _, s := range e.sections {
-		s.detached = e.isOldTable(s) || s.Index != e.in.NamesIndex && s.Index != 0 && s.Relocates() && int64(s.Info) < int64(len(e.sections)) && e.isOldTable(e.sections[s.Info])
+		s.detached = e.isOldTable(s) || e.relocatesOldTable(s)
 	}
 	e.kept = elffile.HeaderSize
 	tail, err := e.findTail()
@@ -40,6 +45,13 @@ func (e *editor) editObject(content []byte, relocs []Reloc) (*Result, error) {
 
 func (e *editor) isOldTable(s *section) bool {
 	return s.IsTableSection() && s.Index != 0 && s.Index != e.in.NamesIndex && s.Type != elf.SHT_SYMTAB && s.Type != elf.SHT_DYNSYM
+}
+
+func (e *editor) relocatesOldTable(s *section) bool {
+	if !s.Relocates() || s.Index == 0 || s.Index == e.in.NamesIndex {
+		return false
+	}
+	return int64(s.Info) < int64(len(e.sections)) && e.isOldTable(e.sections[s.Info])
 }
 
 func (e *editor) addObjectTable(content []byte, relocs []Reloc) error {
@@ -60,7 +72,8 @@ func (e *editor) addObjectTable(content []byte, relocs []Reloc) error {
 	if err != nil {
 		return err
 	}
-	rela, types := make([]byte, 0, len(relocs)*elffile.RelaSize), e.in.Arch.Relocs
+	rela := make([]byte, 0, len(relocs)*elffile.RelaSize)
+	types := e.in.Arch.Relocs
 	for _, r := range relocs {
 		entry := elffile.Rela{Off: r.Offset, Symbol: symbolOf[uint32(r.Section)], Type: types.PC32, Addend: r.Addend}
 		if r.Size == 8 {
@@ -87,7 +100,8 @@ func (e *editor) addObjectTable(content []byte, relocs []Reloc) error {
 // need and the object lacks. A function's own symbol would not do: the linker
 // may resolve it to another definition.
 func (e *editor) sectionSymbols(t *symbolTable, relocs []Reloc) (map[uint32]uint32, error) {
-	symbolOf, firstGlobal := map[uint32]uint32{}, t.section.Info
+	symbolOf := map[uint32]uint32{}
+	firstGlobal := t.section.Info
 	if firstGlobal == 0 || int64(firstGlobal) > int64(t.Len()) || t.extended != nil && len(t.Extended) != 4*t.Len() {
 		return nil, fmt.Errorf("%s: its count of local symbols or its extended indices do not fit it", t.section.Name)
 	}
@@ -114,7 +128,8 @@ func (e *editor) sectionSymbols(t *symbolTable, relocs []Reloc) (map[uint32]uint
 	for i, index := range missing {
 		t.set(int(firstGlobal)+i, elffile.Symbol{Info: elf.ST_INFO(elf.STB_LOCAL, elf.STT_SECTION), Section: index})
 	}
-	if t.section.Info += uint32(len(missing)); t.tooNarrow {
+	t.section.Info += uint32(len(missing))
+	if t.tooNarrow {
 		return nil, fmt.Errorf("%s has no table for section indices above 65,279", t.section.Name)
 	}
 	return symbolOf, e.renumberSymbols(t, func(old uint32) uint32 {
@@ -153,7 +168,8 @@ func (e *editor) renumberSymbols(t *symbolTable, translate func(uint32) uint32) 
 				o.Put(b[at+8:], 8, elf.R_INFO(translate(elf.R_SYM64(info)), elf.R_TYPE64(info)))
 			}
 		case s.Type == shtAddrsig:
-			if b, err = renumberAddrsig(b, translate); err != nil {
+			b, err = renumberAddrsig(b, translate)
+			if err != nil {
 				return fmt.Errorf("%s: %w", s.Name, err)
 			}
 		case s.Size == 0 || s.Type == shtCallGraph:
@@ -173,7 +189,8 @@ func renumberAddrsig(b []byte, translate func(uint32) uint32) ([]byte, error) {
 		if n <= 0 {
 			return nil, fmt.Errorf("offset %#x: invalid symbol index", at)
 		}
-		out, at = binary.AppendUvarint(out, uint64(translate(uint32(index)))), at+n
+		out = binary.AppendUvarint(out, uint64(translate(uint32(index))))
+		at += n
 	}
 	return out, nil
 }

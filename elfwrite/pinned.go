@@ -160,7 +160,10 @@ func (f *pinFinder) scanPointers(b []byte) {
 
 // scanImmediates looks for an address, or the low half of one, in instructions.
 func (f *pinFinder) scanImmediates(code []byte) {
-	o, lo, span, stride := f.in.Order, uint32(f.lo), uint32(f.hi-f.lo), f.in.Arch.CodeAlign
+	o := f.in.Order
+	lo := uint32(f.lo)
+	span := uint32(f.hi - f.lo)
+	stride := f.in.Arch.CodeAlign
 	for at := 0; at+4 <= len(code); at += stride {
 		if distance := o.U32(code[at:]) - lo; distance <= span && f.isOperand(code, at) {
 			f.refer(f.lo + uint64(distance))
@@ -181,13 +184,17 @@ func (f *pinFinder) scanGOTOffsets(b []byte) {
 	o := f.in.Order
 	for _, got := range f.gots {
 		for upper := int64(f.lo-got) >> 16; upper <= int64(f.hi-got)>>16; upper++ {
-			first, second, keyAt := byte(upper), byte(upper>>8), 2
+			first := byte(upper)
+			second := byte(upper >> 8)
+			keyAt := 2
 			if o.Big {
-				first, second, keyAt = second, first, 4
+				first, second = second, first
+				keyAt = 4
 			}
 			for at := 0; at+8 <= len(b); at++ {
 				skip := bytepair.Index(b[at+keyAt:], first, second)
-				if at += skip; skip < 0 || at+8 > len(b) {
+				at += skip
+				if skip < 0 || at+8 > len(b) {
 					break
 				}
 				if addr := got + o.U64(b[at:]); addr-f.lo <= f.hi-f.lo {

@@ -58,7 +58,8 @@ func (f *pinFinder) scanRelocations(s *section) error {
 	if s.Type == elf.SHT_REL {
 		size = relSize
 	}
-	o, span := f.in.Order, f.hi-f.lo
+	o := f.in.Order
+	span := f.hi - f.lo
 	return f.window.Scan(s.Off, s.Size, splice.WindowSize/size*size, 0, func(piece []byte, _ uint64) {
 		for ; uint64(len(piece)) >= size; piece = piece[size:] {
 			place, info := o.U64(piece), o.U64(piece[8:])

@@ -8,6 +8,9 @@ import (
 	"github.com/sframegen/sframegen/internal/reason"
 )
 
+// Sections are named by their index in many places: in other section headers, in
+// groups and in symbols. When one goes or the order changes, all of those must follow.
+
 // symbolTable is a symbol table that may be edited.
 type symbolTable struct {
 	*elffile.SymbolTable
@@ -87,7 +90,8 @@ func (e *editor) renumber() error {
 	indexes := make([]uint32, len(e.sections)) // 0 for a section that goes
 	e.sections = slices.DeleteFunc(e.sections, func(s *section) bool { return s.detached })
 	for i, s := range e.sections {
-		indexes[s.Index], s.Index = uint32(i), i
+		indexes[s.Index] = uint32(i)
+		s.Index = i
 	}
 	translate := func(old uint32) uint32 {
 		if uint64(old) < uint64(len(indexes)) {
@@ -114,8 +118,10 @@ func (e *editor) renumber() error {
 	}
 	return e.editSymbols(first, last, func(s elffile.Symbol) elffile.Symbol {
 		// A symbol whose section is gone stays, so that no symbol index changes.
-		if s.Section = translate(s.Section); s.Section == 0 {
-			if s.Special = elf.SHN_ABS; s.Type() == elf.STT_SECTION {
+		s.Section = translate(s.Section)
+		if s.Section == 0 {
+			s.Special = elf.SHN_ABS
+			if s.Type() == elf.STT_SECTION {
 				s.Info = elf.ST_INFO(elf.STB_LOCAL, elf.STT_NOTYPE)
 			}
 		}

@@ -10,6 +10,10 @@ import (
 	"github.com/sframegen/sframegen/internal/reason"
 )
 
+// The new segment lies behind all others, in the file and in memory. It is filled from
+// its start: first whatever had to leave the front of the file, and then the table, so
+// that a later run can replace the table by cutting the segment short.
+
 // startSegment chooses where the new last segment begins, unless an earlier run left one.
 func (l *linked) startSegment() error {
 	if l.segment.Type == elf.PT_LOAD {

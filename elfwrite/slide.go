@@ -34,7 +34,8 @@ func slide(blocks []block, evicted uint64, start, limit uint64) (offsets []uint6
 		if b.sections[0].Type == elf.SHT_NOTE && b.end() <= minPage && off+b.size > minPage {
 			return nil, false
 		}
-		offsets, start = append(offsets, off), off+b.size
+		offsets = append(offsets, off)
+		start = off + b.size
 	}
 	return offsets, start <= limit
 }
@@ -46,7 +47,9 @@ func bestSlide(blocks []block, start, limit uint64) (best []uint64, found bool) 
 	try = func(from, left int, evicted uint64, cost [2]uint64) {
 		if offsets, ok := slide(blocks, evicted, start, limit); ok {
 			if !found || slices.Compare(cost[:], bestCost[:]) < 0 {
-				best, bestCost, found = offsets, cost, true
+				best = offsets
+				bestCost = cost
+				found = true
 			}
 			return
 		}
@@ -131,7 +134,8 @@ func (l *linked) evictedLast(blocks []block) {
 	var staying []*section
 	for _, b := range blocks {
 		for _, s := range b.sections {
-			if slots = append(slots, s.Index); !slices.Contains(l.evicted, s) {
+			slots = append(slots, s.Index)
+			if !slices.Contains(l.evicted, s) {
 				staying = append(staying, s)
 			}
 		}

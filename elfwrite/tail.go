@@ -13,6 +13,10 @@ import (
 	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
+// The tail is what lies behind the loaded bytes: debug information, symbols and the
+// section headers. Only offsets point to it, so it can move up to make way for the new
+// segment.
+
 type extent struct{ off, end uint64 }
 
 // findTail returns what lies behind the kept bytes, in file order. Bytes between
@@ -39,7 +43,9 @@ func (e *editor) findTail() ([]*section, error) {
 		}
 	}
 	slices.SortFunc(described, func(a, b extent) int { return cmp.Compare(a.off, b.off) })
-	at, size, window := e.kept, uint64(e.in.Size), splice.Window{R: e.in.R}
+	at := e.kept
+	size := uint64(e.in.Size)
+	window := splice.Window{R: e.in.R}
 	for i, next := range append(described, extent{size, size}) {
 		if next.off > at {
 			used, err := lastNonZero(&window, at, min(next.off, size)-at)
@@ -96,7 +102,8 @@ func (e *editor) pack(end uint64, tail []*section) uint64 {
 		if align > 1 && (s.old.Off%align != 0 || s.old.Off == 0 || s.old.FileSize() == 0) {
 			align = min(align, 16) // it did without before, and the field may be nonsense
 		}
-		s.Off, s.placed = elffile.AlignUp(end, align), true
+		s.Off = elffile.AlignUp(end, align)
+		s.placed = true
 		end = s.Off + s.FileSize()
 	}
 	for _, s := range tail {

@@ -171,8 +171,14 @@ func (b *Builder) encode(f *sframe.Func, rows []sframe.Row) bool {
 	index := len(p.entries)
 	p.entries = append(p.entries, entry{})
 	e := &p.entries[index]
-	e.start, e.signal, e.bridged = f.Start, f.Signal, b.bridge
-	e.Size, e.RowsOff, e.NumRows, e.Info, e.Repeat = f.Size, uint32(len(p.lists)), uint32(len(rows)), code, f.Repeat
+	e.start = f.Start
+	e.signal = f.Signal
+	e.bridged = b.bridge
+	e.Size = f.Size
+	e.RowsOff = uint32(len(p.lists))
+	e.NumRows = uint32(len(rows))
+	e.Info = code
+	e.Repeat = f.Repeat
 	if f.Repeat != 0 {
 		e.Info |= wire.FuncPCMask
 	}
@@ -197,7 +203,9 @@ func (b *Builder) encode(f *sframe.Func, rows []sframe.Row) bool {
 		p.flexible[index] = slices.Clone(rows)
 	}
 	e.listLen = uint32(len(list) - len(p.lists))
-	p.lists, b.end, b.bridge = list, e.end(), false
+	p.lists = list
+	b.end = e.end()
+	b.bridge = false
 	return true
 }
 
@@ -213,7 +221,8 @@ func (b *Builder) Merge(other *Builder) error {
 		if p.entries[0].start < b.end {
 			return fmt.Errorf("function at %#x: it overlaps the function before it", p.entries[0].start)
 		}
-		b.parts, b.end = append(b.parts, p), p.entries[len(p.entries)-1].end()
+		b.parts = append(b.parts, p)
+		b.end = p.entries[len(p.entries)-1].end()
 	}
 	other.parts = nil
 	return nil

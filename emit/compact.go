@@ -30,9 +30,11 @@ func (b *Builder) Compact(each func(n int, work func(i int))) {
 			}
 		}
 	}
-	shares, hashes := !b.arch.Order.Big, make([][]uint32, len(b.parts))
+	shares := !b.arch.Order.Big
+	hashes := make([][]uint32, len(b.parts))
 	each(len(b.parts), func(i int) {
-		if b.parts[i] = b.narrowed(b.parts[i]); shares {
+		b.parts[i] = b.narrowed(b.parts[i])
+		if shares {
 			hashes[i] = b.parts[i].hashLists()
 		}
 	})
@@ -48,7 +50,8 @@ func (b *Builder) Compact(each func(n int, work func(i int))) {
 	each(len(b.parts), func(i int) {
 		j := joiners.Get().(*joiner)
 		defer joiners.Put(j)
-		if b.parts[i] = j.joined(b.parts[i], sharers[i]); shares {
+		b.parts[i] = j.joined(b.parts[i], sharers[i])
+		if shares {
 			hashes[i] = b.parts[i].hashLists()
 		}
 	})
@@ -73,7 +76,8 @@ func (p *part) emptyTwin() *part {
 func (p *part) keep(from *part, e entry) {
 	list := from.list(&e)
 	e.RowsOff = uint32(len(p.lists))
-	p.entries, p.lists = append(p.entries, e), append(p.lists, list...)
+	p.entries = append(p.entries, e)
+	p.lists = append(p.lists, list...)
 }
 
 // narrowed returns p with no more of each function flexible than pays.
@@ -113,12 +117,14 @@ func (b *Builder) addNarrowed(f sframe.Func, rows []sframe.Row) {
 			}
 		}
 	}
-	kinds, kind := make([]int, len(rows)), flexible
+	kinds := make([]int, len(rows))
+	kind := flexible
 	if cost[plain] <= cost[flexible] {
 		kind = plain
 	}
 	for i := len(rows) - 1; i >= 0; i-- {
-		if kinds[i] = kind; switched[i][kind] {
+		kinds[i] = kind
+		if switched[i][kind] {
 			kind = 1 - kind
 		}
 	}

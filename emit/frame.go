@@ -10,6 +10,11 @@ import (
 	"github.com/sframegen/sframegen/sframe"
 )
 
+// A row is an offset, an info byte and up to six words of one width. A default row has
+// one word for each of the CFA, RA and FP, and leaves out those that need none. A
+// flexible row puts a control word in front of each, which says what the offset counts
+// from. This file decides which kind can say a frame, and writes it.
+
 // Obstacle returns "" if the table's version can say f exactly. Otherwise it
 // returns the name of the reason, such as "cfa-register".
 func (b *Builder) Obstacle(f *sframe.Frame) string {
@@ -149,13 +154,16 @@ func (b *Builder) appendRows(dst []byte, rows []sframe.Row, offsetWidth int, fle
 	shortCut := !flexible && offsetWidth <= 2 && b.arch.CFAScale == 1 && !b.arch.Order.Big
 	for i := 0; i < len(rows); {
 		row := &rows[i]
-		if i > 0 && row.Offset <= rows[i-1].Offset || b.defaultObstacle(&row.Frame) != "" && (!flexible || b.Obstacle(&row.Frame) != "") {
+		ascends := i == 0 || row.Offset > rows[i-1].Offset
+		fits := b.defaultObstacle(&row.Frame) == "" || flexible && b.Obstacle(&row.Frame) == ""
+		if !ascends || !fits {
 			return dst, false
 		}
 		dst = b.arch.Order.Append(dst, offsetWidth, uint64(row.Offset))
 		at := len(dst)
 		dst = b.appendFrame(dst, &row.Frame, flexible)
-		if i++; i < len(rows) && shortCut && len(dst)-at > 1 && dst[at]>>wire.RowWidthShift&wire.RowWidthMask == 0 {
+		i++
+		if i < len(rows) && shortCut && len(dst)-at > 1 && dst[at]>>wire.RowWidthShift&wire.RowWidthMask == 0 {
 			var n int
 			dst, n = b.appendMoves(dst, len(dst)-at, row, rows[i:], offsetWidth)
 			i += n
@@ -170,13 +178,15 @@ func (b *Builder) appendRows(dst []byte, rows []sframe.Row, offsetWidth int, fle
 func (b *Builder) appendMoves(dst []byte, size int, model *sframe.Row, rows []sframe.Row, offsetWidth int) ([]byte, int) {
 	const store, batch = 8, 64 // each row is written as one number of eight bytes
 	rows = rows[:min(len(rows), batch)]
-	at, stride := len(dst), offsetWidth+size
+	at := len(dst)
+	stride := offsetWidth + size
 	buf := slices.Grow(dst, len(rows)*stride+store)
 	buf = buf[:cap(buf)]
 	template := uint64(buf[at-size]) | uint64(buf[at-size+2])<<16 | uint64(buf[at-size+3])<<24
 	shift := 8 * offsetWidth & 31
 	template <<= shift
-	bias, previous := b.arch.CFABias, model.Offset
+	bias := b.arch.CFABias
+	previous := model.Offset
 	for n := range rows {
 		row := &rows[n]
 		word := row.CFA.Offset - bias
@@ -205,7 +215,8 @@ func (b *Builder) appendFrame(dst []byte, f *sframe.Frame, flexible bool) []byte
 		info = wire.RowBaseSP
 	}
 	w.signed(b.cfaWord(f.CFA.Offset))
-	ra, savesFP := f.RA, f.FP.Base != sframe.Same
+	ra := f.RA
+	savesFP := f.FP.Base != sframe.Same
 	if b.isFixedRA(ra) {
 		ra = sframe.Rule{}
 	}

@@ -8,11 +8,19 @@ import (
 	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
-// Joining treats a run of neighbouring functions as one series of rows and finds
-// the cheapest cuts: a shortest path in which an edge is an FDE. An FDE may start
-// at any row, since a cut inside a long function can pay for itself with one-byte
-// offsets. An edge's cost is a term of its first row plus a term of its last, so a
-// sliding minimum for each offset width finds the best edge in constant time.
+// An FDE costs about 20 bytes and a row about 3, so two small functions are cheaper
+// as one FDE. But a row's offset takes one byte only within 255 bytes of its FDE's
+// start, so a long function can be cheaper as two. Joining therefore forgets the
+// functions, and asks where a series of rows is best cut into FDEs.
+//
+// That is a shortest path. There is a node in front of every row, and an edge from
+// one node to a later one is an FDE with the rows between them. For example, with
+// rows at 0, 1, 9, 300, 301 and 309, one cut at 300 costs an FDE, and saves a byte
+// in each of the six rows.
+//
+// An edge's cost is a term of its first row plus a term of its last. So the best
+// edge into a node starts at the cheapest of the recent nodes, and a sliding minimum
+// for each offset width finds that in constant time.
 
 // maxJoinedRows caps the FDEs that we form, because readers scan rows one by one.
 const maxJoinedRows = 32
@@ -26,7 +34,8 @@ type node struct {
 	end   uint32 // of the code that the row itself covers
 	frame uint32 // where its info byte is in the lists of joiner.in
 	from  uint32 // the cut before this one on the cheapest path
-	// whole is 1 + the function that the edge to here stands for, or 0.
+	// whole is set if the cheapest way here is to keep a function as it is, which
+	// pays where many share its rows. It is that function's index plus one.
 	whole    uint32
 	size     uint8 // of the info byte and the words
 	repeated bool  // the row before it says the same
@@ -34,7 +43,7 @@ type node struct {
 
 // candidate is a cut at which an FDE might start.
 type candidate struct {
-	cost     int64 // up to the cut, less what the running totals had there
+	cost     int64 // of the path up to the cut, less the running totals of rows and bytes at the cut
 	node     uint32
 	addr     uint32
 	rowCount uint32
@@ -79,7 +88,8 @@ func (j *joiner) frame(at uint32) []byte { return j.in.lists[at:][:1+wire.WordBy
 // joined returns p with the cheapest cuts.
 func (j *joiner) joined(p *part, sharers []uint32) *part {
 	entries := p.entries
-	j.in, j.out = p, p.emptyTwin()
+	j.in = p
+	j.out = p.emptyTwin()
 	for from, to := 0, 0; from < len(entries); from = to {
 		for to++; to < len(entries); to++ {
 			if next := &entries[to]; !next.bridged || !sameKind(&entries[to-1], next) || next.end()-entries[from].start > math.MaxUint32 {
@@ -121,24 +131,33 @@ func (j *joiner) readRows(run []entry) {
 		total += int(run[i].NumRows)
 	}
 	j.nodes = slices.Grow(j.nodes[:0], total)[:total]
-	nodes, previous := j.nodes, []byte(nil)
+	nodes := j.nodes
+	previous := []byte(nil)
 	for i := range run {
 		e := &run[i]
-		base, width := uint32(e.start-run[0].start), uint32(1)<<(e.Info&wire.FuncWidthMask)
-		at, rows := e.RowsOff+uint32(j.layout.AttrSize), nodes[:e.NumRows]
+		base := uint32(e.start - run[0].start)
+		width := uint32(1) << (e.Info & wire.FuncWidthMask)
+		at := e.RowsOff + uint32(j.layout.AttrSize)
+		rows := nodes[:e.NumRows]
 		for k := range rows {
-			n, frame := &rows[k], j.frame(at+width)
-			n.addr, n.end, n.frame = base+uint32(j.arch.Order.Uint(j.in.lists[at:], int(width))), base+e.Size, at+width
-			if n.size, n.repeated = uint8(len(frame)), k == 0 && bytes.Equal(frame, previous); k > 0 {
+			n := &rows[k]
+			frame := j.frame(at + width)
+			n.addr = base + uint32(j.arch.Order.Uint(j.in.lists[at:], int(width)))
+			n.end = base + e.Size
+			n.frame = at + width
+			n.size = uint8(len(frame))
+			n.repeated = k == 0 && bytes.Equal(frame, previous)
+			if k > 0 {
 				rows[k-1].end = n.addr
 			}
-			at, previous = at+width+uint32(len(frame)), frame
+			at += width + uint32(len(frame))
+			previous = frame
 		}
 		nodes = nodes[len(rows):]
 	}
 }
 
-// findPath reports whether the rows of one FDE could span more than two-byte offsets reach.
+// findPath sets each node's way back. It reports whether the rows of one FDE could span more than two-byte offsets reach.
 func (j *joiner) findPath(run []entry, sharers []uint32, wide bool) (fellShort bool) {
 	windows := &j.windows
 	for i := range windows {
@@ -150,32 +169,47 @@ func (j *joiner) findPath(run []entry, sharers []uint32, wide bool) (fellShort b
 	newFDE := int64(j.layout.FDESize + j.layout.AttrSize)
 	for i := range run {
 		e := &run[i]
-		first, kept := at, cost+unit*int64(j.layout.FDESize)+unit*int64(e.listLen)/int64(sharers[i])
+		first := at
+		kept := cost + unit*int64(j.layout.FDESize) + unit*int64(e.listLen)/int64(sharers[i])
 		for range e.NumRows {
-			n, next := &j.nodes[at], &j.nodes[at+1]
+			n := &j.nodes[at]
+			next := &j.nodes[at+1]
 			size := int64(n.size)
 			if !n.repeated {
-				frameBytes, rowCount, lastAddr = frameBytes+size, rowCount+1, n.addr
+				frameBytes += size
+				rowCount++
+				lastAddr = n.addr
 				fellShort = fellShort || n.addr-recent[rowCount%maxJoinedRows] > math.MaxUint16
 				recent[rowCount%maxJoinedRows] = n.addr
 			}
 			// The widths are written out, since a loop over them is much slower.
-			frames, rows, last := unit*frameBytes, unit*int64(rowCount), int64(lastAddr)
-			start, perWidth := cost+unit*(newFDE+size)-frames, unit-rows
+			frames := unit * frameBytes
+			rows := unit * int64(rowCount)
+			last := int64(lastAddr)
+			start := cost + unit*(newFDE+size) - frames
+			perWidth := unit - rows
 			c := windows[0].step(candidate{start + perWidth, at, n.addr, rowCount}, last-math.MaxUint8)
-			cost, next.from, next.whole = c.cost+frames+rows, c.node, 0
-			if c = windows[1].step(candidate{start + 2*perWidth, at, n.addr, rowCount}, last-math.MaxUint16); c.cost+frames+2*rows < cost {
-				cost, next.from = c.cost+frames+2*rows, c.node
+			cost = c.cost + frames + rows
+			next.from = c.node
+			next.whole = 0
+			c = windows[1].step(candidate{start + 2*perWidth, at, n.addr, rowCount}, last-math.MaxUint16)
+			if c.cost+frames+2*rows < cost {
+				cost = c.cost + frames + 2*rows
+				next.from = c.node
 			}
 			if wide {
-				if c = windows[2].step(candidate{start + 4*perWidth, at, n.addr, rowCount}, 0); c.cost+frames+4*rows < cost {
-					cost, next.from = c.cost+frames+4*rows, c.node
+				c = windows[2].step(candidate{start + 4*perWidth, at, n.addr, rowCount}, 0)
+				if c.cost+frames+4*rows < cost {
+					cost = c.cost + frames + 4*rows
+					next.from = c.node
 				}
 			}
 			at++
 		}
 		if kept <= cost {
-			cost, j.nodes[at].from, j.nodes[at].whole = kept, first, uint32(i+1)
+			cost = kept
+			j.nodes[at].from = first
+			j.nodes[at].whole = uint32(i + 1)
 		}
 	}
 	return fellShort
@@ -183,15 +217,20 @@ func (j *joiner) findPath(run []entry, sharers []uint32, wide bool) (fellShort b
 
 // encodeRows writes one FDE for rows of the run that begins with e.
 func (j *joiner) encodeRows(e entry, rows []node) {
-	base, last := rows[0].addr, uint32(0)
+	base := rows[0].addr
+	last := uint32(0)
 	e.NumRows = 0
 	for i := range rows {
 		if i == 0 || !rows[i].repeated {
-			e.NumRows, last = e.NumRows+1, rows[i].addr-base
+			e.NumRows++
+			last = rows[i].addr - base
 		}
 	}
-	code, order := widthCode(last), j.arch.Order
-	e.start, e.Size, e.RowsOff = e.start+uint64(base), rows[len(rows)-1].end-base, uint32(len(j.out.lists))
+	code := widthCode(last)
+	order := j.arch.Order
+	e.start += uint64(base)
+	e.Size = rows[len(rows)-1].end - base
+	e.RowsOff = uint32(len(j.out.lists))
 	e.Info = e.Info&^wire.FuncWidthMask | code
 	list := j.layout.AppendAttr(j.out.lists, order, &e.FDE)
 	for i := range rows {
@@ -200,5 +239,6 @@ func (j *joiner) encodeRows(e entry, rows []node) {
 		}
 	}
 	e.listLen = uint32(len(list) - len(j.out.lists))
-	j.out.entries, j.out.lists = append(j.out.entries, e), list
+	j.out.entries = append(j.out.entries, e)
+	j.out.lists = list
 }

@@ -56,7 +56,9 @@ func (b *Builder) AppendRelocatable(dst []byte) ([]byte, []Site, error) {
 }
 
 func (b *Builder) append(dst []byte, flags uint8, startField func(field int, start uint64) int64) ([]byte, error) {
-	size, funcs, rows := b.Size(), b.NumFuncs(), uint64(0)
+	size := b.Size()
+	funcs := b.NumFuncs()
+	rows := uint64(0)
 	for _, p := range b.parts {
 		for i := range p.entries {
 			rows += uint64(p.entries[i].NumRows)
@@ -70,7 +72,8 @@ func (b *Builder) append(dst []byte, flags uint8, startField func(field int, sta
 		Version: b.layout.Version, Flags: flags, ABI: b.arch.ABI, FixedRA: b.arch.FixedRA, Order: b.arch.Order,
 		NumFDEs: uint32(funcs), NumRows: uint32(rows), RowsOff: uint32(index), RowsLen: uint32(size - wire.HeaderSize - index),
 	}
-	base, listBase := len(dst), uint32(0)
+	base := len(dst)
+	listBase := uint32(0)
 	if cap(dst)-base < size {
 		dst = append(large.Make[byte](base+size), dst...)
 	}

@@ -8,6 +8,9 @@ import (
 	"github.com/sframegen/sframegen/internal/sys/large"
 )
 
+// Small functions often have the very same rows. An FDE finds its rows by an offset,
+// so any number of FDEs can point at one list.
+
 // listSeed is random so that no input can force collisions. No output depends on it.
 var listSeed = maphash.MakeSeed()
 
@@ -32,8 +35,10 @@ type listSet struct {
 type listPlace struct{ part, off, size uint32 }
 
 func (b *Builder) newListSet() *listSet {
-	s, n := &listSet{parts: b.parts}, 1<<bits.Len(uint(b.NumFuncs()*3/2))
-	s.slots, s.lists = large.Make[struct{ hash, id uint32 }](n)[:n], make([]listPlace, 1, b.NumFuncs()+1)
+	s := &listSet{parts: b.parts}
+	n := 1 << bits.Len(uint(b.NumFuncs()*3/2))
+	s.slots = large.Make[struct{ hash, id uint32 }](n)[:n]
+	s.lists = make([]listPlace, 1, b.NumFuncs()+1)
 	return s
 }
 
@@ -42,7 +47,8 @@ func (s *listSet) add(part int, e *entry, hash uint32) uint32 {
 	for at := hash; ; at++ {
 		switch slot := &s.slots[at&uint32(len(s.slots)-1)]; {
 		case slot.id == 0:
-			slot.hash, slot.id = hash, uint32(len(s.lists))
+			slot.hash = hash
+			slot.id = uint32(len(s.lists))
 			s.lists = append(s.lists, listPlace{uint32(part), e.RowsOff, e.listLen})
 			return slot.id
 		case slot.hash == hash && bytes.Equal(s.list(slot.id), s.parts[part].list(e)):
@@ -58,7 +64,9 @@ func (s *listSet) list(id uint32) []byte {
 
 // countSharers returns, for each function of each part, how many will have its row list.
 func (b *Builder) countSharers(hashes [][]uint32) [][]uint32 {
-	set, counts, sharers := b.newListSet(), make([]uint32, b.NumFuncs()+1), make([][]uint32, len(b.parts))
+	set := b.newListSet()
+	counts := make([]uint32, b.NumFuncs()+1)
+	sharers := make([][]uint32, len(b.parts))
 	for n, p := range b.parts {
 		sharers[n] = make([]uint32, len(p.entries))
 		for i := range p.entries {
@@ -79,13 +87,15 @@ func (b *Builder) countSharers(hashes [][]uint32) [][]uint32 {
 func (b *Builder) share(hashes [][]uint32) {
 	funcs := b.NumFuncs()
 	whole := &part{entries: large.Make[entry](funcs), lists: large.Make[byte](b.Size() - funcs*b.layout.FDESize)}
-	set, offsets := b.newListSet(), make([]uint32, 1, funcs+1) // by id
+	set := b.newListSet()
+	offsets := make([]uint32, 1, funcs+1) // by id
 	for n, p := range b.parts {
 		for i := range p.entries {
 			e := &p.entries[i]
 			id := set.add(n, e, hashes[n][i])
 			if int(id) == len(offsets) {
-				offsets, whole.lists = append(offsets, uint32(len(whole.lists))), append(whole.lists, p.list(e)...)
+				offsets = append(offsets, uint32(len(whole.lists)))
+				whole.lists = append(whole.lists, p.list(e)...)
 			}
 			whole.entries = append(whole.entries, *e)
 			whole.entries[len(whole.entries)-1].RowsOff = offsets[id]

@@ -83,8 +83,12 @@ type Cursor struct {
 
 // Reset starts a walk at the frame that regs describe.
 func (c *Cursor) Reset(abi ABI, target Target, regs *Registers) {
-	c.arch, c.target, c.regs = arch.ForABI(uint8(abi)), target, *regs
-	c.returnAddress, c.depth, c.end = false, 1, NotEnded
+	c.arch = arch.ForABI(uint8(abi))
+	c.target = target
+	c.regs = *regs
+	c.returnAddress = false
+	c.depth = 1
+	c.end = NotEnded
 }
 
 // PC returns the current frame's program counter.
@@ -114,10 +118,12 @@ func (c *Cursor) Step() bool {
 	if end == NotEnded && c.depth >= limit {
 		end = EndDepthLimit
 	}
-	if c.end = end; end != NotEnded {
+	c.end = end
+	if end != NotEnded {
 		return false
 	}
-	c.regs, c.returnAddress = caller, !interrupted
+	c.regs = caller
+	c.returnAddress = !interrupted
 	c.depth++
 	return true
 }
@@ -147,7 +153,8 @@ func (c *Cursor) unwind(caller *Registers) (interrupted bool, end End) {
 	if !ok {
 		return false, EndNoTable
 	}
-	if end = c.apply(caller, &row.Frame); end != NotEnded || f.Signal {
+	end = c.apply(caller, &row.Frame)
+	if end != NotEnded || f.Signal {
 		return f.Signal, end // a handler may have run on another stack
 	}
 	// Only a function that has called nothing yet can be without a frame.
@@ -170,7 +177,8 @@ func (c *Cursor) apply(caller *Registers, frame *Frame) (end End) {
 	if end != NotEnded {
 		return end
 	}
-	if caller.PC, end = c.value(frame.RA, cfa, c.arch.RA); end != NotEnded {
+	caller.PC, end = c.value(frame.RA, cfa, c.arch.RA)
+	if end != NotEnded {
 		return end
 	}
 	if frame.SignedRA && c.SignatureMask != 0 {
@@ -187,7 +195,8 @@ func (c *Cursor) apply(caller *Registers, frame *Frame) (end End) {
 }
 
 func (c *Cursor) value(r Rule, cfa uint64, own uint16) (uint64, End) {
-	base, known := cfa, true
+	base := cfa
+	known := true
 	switch r.Base {
 	case Same:
 		base, known = c.regs.Get(own)
@@ -215,7 +224,8 @@ func (c *Cursor) load(addr uint64) (uint64, End) {
 func (c *Cursor) signalTrampoline() *arch.RegisterBlock {
 	for i := range c.arch.SigReturns {
 		t := &c.arch.SigReturns[i]
-		stops, code := t.Stops, c.buf[:len(t.Code)]
+		stops := t.Stops
+		code := c.buf[:len(t.Code)]
 		if c.returnAddress {
 			stops = stops[:1]
 		}

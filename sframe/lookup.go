@@ -6,6 +6,10 @@ import (
 	"github.com/sframegen/sframegen/internal/format/wire"
 )
 
+// A lookup is a search over the FDEs, which have a fixed size, and then a scan of one
+// FDE's rows, which do not. It reads the table where it lies, and decodes only the row
+// that it returns.
+
 // Lookup returns the function that holds pc and the row in force there. It
 // reports false if there is none, or if the table is damaged at that place.
 // For a return address, pass the address minus one.
@@ -49,7 +53,8 @@ func lastRowUpTo(rows []byte, count uint32, width int, offset uint32, o wire.Ord
 		if start > offset {
 			break
 		}
-		at, end = end, end+width+1+wire.WordBytes(rows[end+width])
+		at = end
+		end += width + 1 + wire.WordBytes(rows[end+width])
 	}
 	return at, end
 }
@@ -80,8 +85,12 @@ func (s *Section) find(pc uint64) int {
 // It takes no branch on what it reads, since for a profiler's PCs none could be
 // predicted, and it probes several places at a time, so that cache misses overlap.
 func (s *Section) search(pc uint64) int {
-	fdes, o, size, wide := s.fdes, s.header.Order, s.layout.FDESize, s.layout.StartSize == 8
-	target, step := int64(pc-s.startBase), int64(s.startStep)
+	fdes := s.fdes
+	o := s.header.Order
+	size := s.layout.FDESize
+	wide := s.layout.StartSize == 8
+	target := int64(pc - s.startBase)
+	step := int64(s.startStep)
 	// above is all ones if FDE i starts above pc, and else 0.
 	above := func(i int) int {
 		field := fdes[i*size:][:8]
@@ -90,7 +99,8 @@ func (s *Section) search(pc uint64) int {
 		}
 		return int((target - int64(i)*step - int64(int32(o.U32(field)))) >> 63)
 	}
-	i, n := 0, s.NumFuncs()
+	i := 0
+	n := s.NumFuncs()
 	for ; n >= 16; n -= 7 * (n >> 3) {
 		d := n >> 3
 		i += d * (7 + above(i+d) + above(i+2*d) + above(i+3*d) + above(i+4*d) + above(i+5*d) + above(i+6*d) + above(i+7*d))

@@ -37,7 +37,8 @@ type wordReader struct {
 func (w *wordReader) more() bool { return w.at < len(w.data) }
 
 func (w *wordReader) signed() int32 {
-	if w.at += w.width; w.width == 1 {
+	w.at += w.width
+	if w.width == 1 {
 		return int32(int8(w.data[w.at-1]))
 	}
 	return w.wide()
@@ -54,7 +55,10 @@ func (s *Section) row(row *Row, b []byte, offsetWidth int, flexible bool) error 
 	var w wordReader
 	info := b[offsetWidth]
 	widthCode := info >> wire.RowWidthShift & wire.RowWidthMask
-	w.data, w.at, w.width, w.order = b, offsetWidth+1, 1<<widthCode, s.header.Order
+	w.data = b
+	w.at = offsetWidth + 1
+	w.width = 1 << widthCode
+	w.order = s.header.Order
 	row.Offset = uint32(w.order.Uint(b, offsetWidth))
 	if widthCode > wire.MaxWidthCode {
 		return errWidth
@@ -63,7 +67,9 @@ func (s *Section) row(row *Row, b []byte, offsetWidth int, flexible bool) error 
 		row.Frame = outermost
 		return nil
 	}
-	row.SignedRA, row.RA, row.FP = info&wire.RowSignedRA != 0, s.fixedRA, s.fixedFP
+	row.SignedRA = info&wire.RowSignedRA != 0
+	row.RA = s.fixedRA
+	row.FP = s.fixedFP
 	if !flexible {
 		s.defaultRules(&w, info, &row.Frame)
 	} else if err := flexibleRules(&w, &row.Frame); err != nil {
@@ -92,7 +98,9 @@ func (s *Section) defaultRules(w *wordReader, info byte, f *Frame) {
 	if info&wire.RowBaseSP != 0 {
 		base = s.arch.SP
 	}
-	f.CFA.Base, f.CFA.Reg, f.CFA.Offset = Register, base, w.signed()
+	f.CFA.Base = Register
+	f.CFA.Reg = base
+	f.CFA.Offset = w.signed()
 	if s.header.FixedRA == 0 && w.more() {
 		s.saved(&f.RA, w.signed(), true)
 	}
@@ -105,9 +113,12 @@ func (s *Section) saved(r *Rule, word int32, zeroIsUnsaved bool) {
 	switch {
 	case word == 0 && zeroIsUnsaved:
 	case word&1 != 0 && s.arch.RegisterWords && s.layout.RegisterWords:
-		r.Base, r.Reg = Register, uint16(min(uint32(word)>>1, math.MaxUint16))
+		r.Base = Register
+		r.Reg = uint16(min(uint32(word)>>1, math.MaxUint16))
 	default:
-		r.Base, r.Deref, r.Offset = CFA, true, word
+		r.Base = CFA
+		r.Deref = true
+		r.Offset = word
 	}
 }
 
@@ -127,7 +138,8 @@ func flexibleRules(w *wordReader, f *Frame) error {
 		}
 		*rule = Rule{Base: CFA, Deref: control&wire.ControlDeref != 0, Offset: w.signed()}
 		if control&wire.ControlRegister != 0 {
-			rule.Base, rule.Reg = Register, uint16(control>>wire.ControlRegShift)
+			rule.Base = Register
+			rule.Reg = uint16(control >> wire.ControlRegShift)
 		}
 	}
 	if f.CFA.Base != Register {

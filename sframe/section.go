@@ -91,10 +91,12 @@ func (s *Section) Rows(dst []Row, i int) ([]Row, error) {
 	if err := s.checkedFDE(i, &f, &raw); err != nil {
 		return dst, err
 	}
-	rest, width := s.rows[raw.RowsOff:], 1<<(raw.Info&wire.FuncWidthMask)
+	rest := s.rows[raw.RowsOff:]
+	width := 1 << (raw.Info & wire.FuncWidthMask)
 	for n := range raw.NumRows {
 		size, err := rowSize(rest, width)
-		if dst = append(dst, Row{}); err == nil {
+		dst = append(dst, Row{})
+		if err == nil {
 			err = s.row(&dst[len(dst)-1], rest[:size], width, f.Flexible)
 		}
 		if err != nil {
@@ -113,7 +115,8 @@ var (
 )
 
 func (s *Section) start(i int) uint64 {
-	o, field := s.header.Order, s.fdes[i*s.layout.FDESize:]
+	o := s.header.Order
+	field := s.fdes[i*s.layout.FDESize:]
 	base := s.startBase + uint64(i)*s.startStep
 	if s.layout.StartSize == 8 {
 		return base + o.U64(field)
@@ -141,7 +144,8 @@ func (s *Section) fde(i int, f *Func, raw *wire.FDE) error {
 	case raw.Info2&wire.FuncTypeMask > wire.FuncFlexible:
 		return errFuncType
 	case raw.Info&wire.FuncPCMask != 0:
-		if f.Repeat = raw.Repeat; f.Repeat == 0 {
+		f.Repeat = raw.Repeat
+		if f.Repeat == 0 {
 			return errNoRepeat
 		}
 	}

@@ -24,6 +24,10 @@ import (
 	"github.com/sframegen/sframegen/internal/sys/tree"
 )
 
+// convert, remove, verify and stats all take many files. A batch finds them, works on
+// several at once, and reports on each in a fixed order. A refusal is trouble for a
+// file that the user has named, and routine for one that was found in a tree.
+
 // Outcomes of a file. Each command adds its own.
 const (
 	outcomeSkipped = "skipped"
@@ -105,7 +109,8 @@ func (b *batch) run(a *app, paths []string, work func(in openFile) (result, erro
 	if err != nil {
 		return usageError("--exclude: " + err.Error())
 	}
-	b.counts, b.reasons = map[string]int{}, map[string]int{}
+	b.counts = map[string]int{}
+	b.reasons = map[string]int{}
 	bar := newProgress(a, files, b.Recursive && !b.quiet)
 	parallel.InOrder(b.cores(), len(files), func(i int) result {
 		defer bar.advance(files[i].Size)
@@ -131,8 +136,11 @@ func (b *batch) one(a *app, file *tree.File, work func(in openFile) (result, err
 		r = &outcome{}
 	}
 	o := r.head()
-	if o.File = text(file.Path); err != nil {
-		o.Outcome, o.Reason, o.Message = outcomeError, reason.Of(err), text(inFlagTerms(err))
+	o.File = text(file.Path)
+	if err != nil {
+		o.Outcome = outcomeError
+		o.Reason = reason.Of(err)
+		o.Message = text(inFlagTerms(err))
 		// A file that already is as the user wants it is no trouble, even if named.
 		if o.Reason != "" && !file.Named || o.Reason == reason.HasTable || o.Reason == reason.NoTable {
 			o.Outcome = outcomeSkipped
@@ -177,7 +185,8 @@ func isObjectOrArchive(f *os.File, size int64) bool {
 
 // tally counts a file, and reports whether it is worth a word.
 func (b *batch) tally(a *app, o *outcome) bool {
-	if b.counts[o.Outcome]++; o.found {
+	b.counts[o.Outcome]++
+	if o.found {
 		a.found()
 	}
 	if o.Outcome != outcomeSkipped {
@@ -214,7 +223,8 @@ func (b *batch) summarise(a *app, figures string) {
 	}
 	list := func(counts map[string]int) (parts []string, total int) {
 		for _, name := range slices.Sorted(maps.Keys(counts)) {
-			parts, total = append(parts, fmt.Sprintf("%d %s", counts[name], name)), total+counts[name]
+			parts = append(parts, fmt.Sprintf("%d %s", counts[name], name))
+			total += counts[name]
 		}
 		return parts, total
 	}

@@ -52,7 +52,8 @@ func completeBash(w io.Writer) {
 	for _, c := range commands() {
 		var all []string
 		c.eachFlag(func(f *pflag.Flag, _, words string) {
-			if all = append(all, "--"+f.Name); words != "" {
+			all = append(all, "--"+f.Name)
+			if words != "" {
 				fmt.Fprintf(w, "\t*:%s:--%s:*) words='%s' ;;\n", c.name, f.Name, words)
 			}
 		})

@@ -82,7 +82,8 @@ func (b *batch) countCode(r result) {
 	if !ok {
 		return
 	}
-	code, o := measured.coverage(), r.head()
+	code := measured.coverage()
+	o := r.head()
 	b.code.Add(code)
 	if missed := b.minCodeCoverage.missedBy(code.Covered, code.Bytes); missed != "" {
 		o.found = true

@@ -74,7 +74,8 @@ func (d *differ) run(a *app, args []string) error {
 	sides := make([][]input.Unit, len(args))
 	for i, path := range args {
 		var err error
-		if sides[i], err = d.read.openUnits(path); err != nil {
+		sides[i], err = d.read.openUnits(path)
+		if err != nil {
 			return err
 		}
 		if !slices.ContainsFunc(sides[i], input.Unit.HasTable) {
@@ -91,7 +92,8 @@ func (d *differ) run(a *app, args []string) error {
 			return err
 		}
 	}
-	if r.Same = len(r.Differences) == 0; !r.Same {
+	r.Same = len(r.Differences) == 0
+	if !r.Same {
 		a.found()
 	}
 	if d.json {
@@ -123,7 +125,8 @@ func (s *diffSide) generate(a *app, u input.Unit, version sframe.Version) (*prog
 }
 
 func (s *diffSide) count(t *program.Table) {
-	s.Format, s.TableSize = t.Parts[0].Version().String(), s.TableSize+t.Size
+	s.Format = t.Parts[0].Version().String()
+	s.TableSize += t.Size
 }
 
 func (d *differ) compare(a *app, r *diffResult, x, y input.Unit) error {

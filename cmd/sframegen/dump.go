@@ -136,7 +136,8 @@ func dumpPart(a *app, path string, t shown, part program.Part, chosen []program.
 		}
 		printed++
 		var err error
-		if rows, err = part.Rows(rows[:0], i); err != nil {
+		rows, err = part.Rows(rows[:0], i)
+		if err != nil {
 			return err
 		}
 		d := t.describe(f)

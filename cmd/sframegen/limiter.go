@@ -12,7 +12,8 @@ func (l *limiter) allows(kind string) bool {
 	if l.counts == nil {
 		l.counts = map[string]int{}
 	}
-	if l.counts[kind]++; l.all || l.counts[kind] <= screenful {
+	l.counts[kind]++
+	if l.all || l.counts[kind] <= screenful {
 		return true
 	}
 	l.hidden++

@@ -61,7 +61,8 @@ type answer struct {
 
 func (l *finder) run(a *app, args []string) (err error) {
 	l.path = args[0]
-	if l.tables, err = l.read.tables(a, l.path); err != nil {
+	l.tables, err = l.read.tables(a, l.path)
+	if err != nil {
 		return err
 	}
 	l.finders = newSymbolFinders(l.tables)
@@ -176,14 +177,18 @@ func (l *finder) resolve(query string) ([]place, error) {
 	if places := l.symbol(query, 0); len(places) != 0 {
 		return places, nil
 	}
-	name, offset := query, uint64(0)
+	name := query
+	offset := uint64(0)
 	if plus := strings.LastIndexByte(query, '+'); plus > 0 {
 		var err error
-		digits, base := strings.ToLower(strings.TrimSpace(query[plus+1:])), 10
+		digits := strings.ToLower(strings.TrimSpace(query[plus+1:]))
+		base := 10
 		if hex, ok := strings.CutPrefix(digits, "0x"); ok {
-			digits, base = hex, 16
+			digits = hex
+			base = 16
 		}
-		if offset, err = strconv.ParseUint(digits, base, 64); err != nil {
+		offset, err = strconv.ParseUint(digits, base, 64)
+		if err != nil {
 			return nil, errors.New("the offset is neither decimal nor hex with 0x")
 		}
 		name = strings.TrimSpace(query[:plus])

@@ -63,11 +63,11 @@ func main() {
 	os.Exit(a.status)
 }
 
-// delayFirstCollection lets the heap reach about 40 MB first. Nearly all that one
+// delayFirstCollection lets the heap reach about 50 MB first. Nearly all that one
 // conversion allocates stays in use, so collecting earlier only costs time.
 func delayFirstCollection() {
 	if os.Getenv("GOGC") == "" {
-		usual := debug.SetGCPercent(1000)
+		usual := debug.SetGCPercent(1250)
 		runtime.AddCleanup(new([32]byte), func(percent int) { debug.SetGCPercent(percent) }, usual)
 	}
 }

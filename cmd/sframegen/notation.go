@@ -31,7 +31,8 @@ func claimRules(abi sframe.ABI, c *check.Claim) *rules {
 		return nil
 	}
 	r := frameRules(abi, c.Frame)
-	r.KeyB, r.Signal = c.KeyB && c.SignedRA, c.Signal
+	r.KeyB = c.KeyB && c.SignedRA
+	r.Signal = c.Signal
 	return r
 }
 

@@ -43,7 +43,8 @@ func (p *progress) advance(size int64) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.filesDone, p.bytesDone = p.filesDone+1, p.bytesDone+uint64(size); time.Since(p.drawn) > 50*time.Millisecond {
+	p.filesDone, p.bytesDone = p.filesDone+1, p.bytesDone+uint64(size)
+	if time.Since(p.drawn) > 50*time.Millisecond {
 		fmt.Fprint(p.app.stderr, clearLine+p.line())
 		p.drawn = time.Now()
 	}

@@ -76,8 +76,10 @@ func (r *statsResult) coverage() check.Coverage {
 func (r *statsResult) print(a *app) {
 	m := r.measurer
 	m.files++
-	if m.total.add(&r.figures, string(r.File)); m.Recursive && !m.verbose {
-		t, code := &r.Tables[0], r.coverage()
+	m.total.add(&r.figures, string(r.File))
+	if m.Recursive && !m.verbose {
+		t := &r.Tables[0]
+		code := r.coverage()
 		a.printf("%s %7s of code %7s of CFI %10s %s  %s%s\n", bar(code.Covered, code.Bytes), percent(code.Covered, code.Bytes),
 			percent(t.Right, t.CFI), byteSize(t.TableSize), t.Format, r.File, when(t.Generated, " (no table yet)"))
 		return

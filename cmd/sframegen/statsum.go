@@ -67,13 +67,18 @@ func (f *figures) add(other *figures, from string) {
 	} else {
 		f.CFISource = other.CFISource
 	}
-	f.Functions, f.CodeBytes, f.PaddingBytes = f.Functions+other.Functions, f.CodeBytes+other.CodeBytes, f.PaddingBytes+other.PaddingBytes
-	f.CFISize, f.CallSitesOnly, f.WithoutCFI.Reason = f.CFISize+other.CFISize, f.CallSitesOnly || other.CallSitesOnly, other.WithoutCFI.Reason
+	f.Functions += other.Functions
+	f.CodeBytes += other.CodeBytes
+	f.PaddingBytes += other.PaddingBytes
+	f.CFISize += other.CFISize
+	f.CallSitesOnly = f.CallSitesOnly || other.CallSitesOnly
+	f.WithoutCFI.Reason = other.WithoutCFI.Reason
 	(*check.Loss)(&f.WithoutCFI).Add(located(check.Loss(other.WithoutCFI), from))
 	for _, t := range other.Tables {
 		i := slices.IndexFunc(f.Tables, func(have tableFigures) bool { return have.Format == t.Format && have.Generated == t.Generated })
 		if i < 0 {
-			i, f.Tables = len(f.Tables), append(f.Tables, tableFigures{Format: t.Format, Generated: t.Generated, Origins: origins{}})
+			i = len(f.Tables)
+			f.Tables = append(f.Tables, tableFigures{Format: t.Format, Generated: t.Generated, Origins: origins{}})
 		}
 		f.Tables[i].add(&t, from)
 	}
@@ -81,10 +86,15 @@ func (f *figures) add(other *figures, from string) {
 
 func (t *tableFigures) add(other *tableFigures, from string) {
 	(*check.Bytes)(&t.judged).Add(check.Bytes(other.judged))
-	t.CoveredCode, t.code, t.cfiSize = t.CoveredCode+other.CoveredCode, t.code+other.code, t.cfiSize+other.cfiSize
-	t.TableSize, t.CompactSize, t.compactedSize = t.TableSize+other.TableSize, t.CompactSize+other.CompactSize, t.compactedSize+other.compactedSize
+	t.CoveredCode += other.CoveredCode
+	t.code += other.code
+	t.cfiSize += other.cfiSize
+	t.TableSize += other.TableSize
+	t.CompactSize += other.CompactSize
+	t.compactedSize += other.compactedSize
 	t.FDEs, t.Rows = t.FDEs+other.FDEs, t.Rows+other.Rows
-	t.Coverage, t.CodeCoverage = ratio(t.Right, t.CFI), ratio(t.CoveredCode, t.code)
+	t.Coverage = ratio(t.Right, t.CFI)
+	t.CodeCoverage = ratio(t.CoveredCode, t.code)
 	unpadded := t.Unpadded.coverage()
 	unpadded.Add(other.Unpadded.coverage())
 	t.Unpadded = shareOf(unpadded)

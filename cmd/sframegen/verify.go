@@ -51,7 +51,7 @@ type verifier struct {
 
 func (v *verifier) run(a *app, args []string) error {
 	for _, waiver := range v.options.Waive {
-		if err := check.CheckWaiver(waiver); err != nil {
+		if err := check.ValidateWaiver(waiver); err != nil {
 			return usageError("--waive: " + err.Error())
 		}
 	}

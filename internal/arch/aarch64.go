@@ -38,7 +38,10 @@ const a64SavedRegs = 128 + 176 + 8
 // Only data is big-endian; instructions never are.
 var aarch64BE = func() Arch {
 	a := aarch64
-	a.Name, a.ABI, a.MachO, a.Order.Big = "aarch64_be", 1, 0, true
+	a.Name = "aarch64_be"
+	a.ABI = 1
+	a.MachO = 0
+	a.Order.Big = true
 	return a
 }()
 
@@ -116,7 +119,8 @@ func a64References(code []byte, addr, lo, hi uint64, found func(uint64)) {
 		}
 	}
 	for at := 0; at+4 <= len(code); at += 4 {
-		w, pc := binary.LittleEndian.Uint32(code[at:]), addr+uint64(at)
+		w := binary.LittleEndian.Uint32(code[at:])
+		pc := addr + uint64(at)
 		imm19 := int64(int32(w<<8) >> 13)
 		imm21 := imm19<<2 | int64(w>>29&3)
 		switch {
@@ -144,7 +148,9 @@ func a64PageUses(code []byte, reg uint32, page uint64, report func(uint64)) {
 	holders := uint32(1) << reg
 	for at := 0; at+4 <= min(len(code), ReferenceReach) && holders != 0; at += 4 {
 		w := binary.LittleEndian.Uint32(code[at:])
-		dst, fromPage, imm := uint32(1)<<(w&31), holders>>(w>>5&31)&1 != 0, uint64(w>>10&0xfff)
+		dst := uint32(1) << (w & 31)
+		fromPage := holders>>(w>>5&31)&1 != 0
+		imm := uint64(w >> 10 & 0xfff)
 		switch {
 		case a64AddImm.is(w):
 			if fromPage {

@@ -69,22 +69,32 @@ func x86Stubs() []Stub {
 }
 
 func x86Padding(code []byte) int {
-	if code[0] == 0 || code[0] == 0xcc {
-		return 1
+	const trap, nop = 0xcc, 0x90
+	if fill := code[0]; fill == 0 || fill == trap {
+		n := 1
+		for n < len(code) && code[n] == fill {
+			n++
+		}
+		return n
 	}
 	n := 0
-	for n < len(code) && (code[n] == 0x66 || code[n] == 0x2e) {
+	for n < len(code) && (code[n] == 0x66 || code[n] == 0x2e) { // prefixes make a no-op longer
 		n++
 	}
-	for _, nop := range [...]string{
-		"\x90", "\x0f\x1f\x00", "\x0f\x1f\x40\x00", "\x0f\x1f\x44\x00\x00",
-		"\x0f\x1f\x80\x00\x00\x00\x00", "\x0f\x1f\x84\x00\x00\x00\x00\x00",
-	} {
-		if len(code)-n >= len(nop) && string(code[n:n+len(nop)]) == nop {
-			return n + len(nop)
+	rest := code[n:]
+	if len(rest) != 0 && rest[0] == nop {
+		return n + 1
+	}
+	for _, long := range x86LongNops {
+		if len(rest) >= len(long) && rest[2] == long[2] && string(rest[:len(long)]) == long {
+			return n + len(long)
 		}
 	}
 	return 0
+}
+
+var x86LongNops = [...]string{
+	"\x0f\x1f\x00", "\x0f\x1f\x40\x00", "\x0f\x1f\x44\x00\x00", "\x0f\x1f\x80\x00\x00\x00\x00", "\x0f\x1f\x84\x00\x00\x00\x00\x00",
 }
 
 // x86EndsInCall tries each length that a call can have, since x86 cannot be
@@ -138,7 +148,8 @@ func x86References(code []byte, addr, lo, hi uint64, found func(uint64)) {
 	low, high := int64(lo-addr)-4-maxImmediate, int64(hi-addr)-4
 	last := int64(len(code)) - 4
 	for page := high >> 16; page >= (low-last)>>16; page-- {
-		p, end := max(low-page<<16-0xffff, 1), min(high-page<<16, last)
+		p := max(low-page<<16-0xffff, 1)
+		end := min(high-page<<16, last)
 		for ; p <= end; p++ {
 			skip := bytepair.Index(code[p+2:end+4], byte(page), byte(page>>8))
 			if skip < 0 {

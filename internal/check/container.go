@@ -10,6 +10,9 @@ import (
 	"github.com/sframegen/sframegen/sframe"
 )
 
+// A table can have every row right and still be of no use, if a reader cannot find it
+// or rejects it. This file checks all that does not depend on the CFI.
+
 // maxFaults bounds the faults listed of one kind.
 const maxFaults = 10
 
@@ -23,7 +26,8 @@ type containerChecker struct {
 }
 
 func (c *containerChecker) fault(kind string, args ...any) {
-	if c.counts[kind]++; c.counts[kind] <= maxFaults {
+	c.counts[kind]++
+	if c.counts[kind] <= maxFaults {
 		c.faults = append(c.faults, fmt.Sprintf(kind, args...))
 	}
 }
@@ -55,7 +59,8 @@ func checkContainer(p *program.Program, t *program.Table, inFile bool) (faults, 
 }
 
 func (c *containerChecker) header(part *program.Part) {
-	h, layout := &part.Header, wire.ForVersion(part.Header.Version)
+	h := &part.Header
+	layout := wire.ForVersion(part.Header.Version)
 	if h.ABI != c.Arch.ABI {
 		c.fault("the table is for %s, the file for %s", part.ABI(), c.Arch.Name)
 	}
@@ -87,7 +92,8 @@ func (c *containerChecker) header(part *program.Part) {
 func (c *containerChecker) funcs(part *program.Part) {
 	var previous sframe.Func
 	var firstSegment *program.Range
-	total, spread := uint64(0), false
+	total := uint64(0)
+	spread := false
 	for i := range part.NumFuncs() {
 		raw, _ := part.FDE(i)
 		total += uint64(raw.NumRows)

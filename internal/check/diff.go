@@ -60,9 +60,12 @@ func (c *Comparison) note(d Difference) {
 		}
 		return
 	}
-	d.A, d.B, d.CFI = clone(d.A), clone(d.B), clone(d.CFI)
+	d.A = clone(d.A)
+	d.B = clone(d.B)
+	d.CFI = clone(d.CFI)
 	sort := [2]string{d.Kind(), d.Supported}
-	c.last, c.isKept = d, c.kept[sort] < c.room
+	c.last = d
+	c.isKept = c.kept[sort] < c.room
 	if c.isKept {
 		c.kept[sort]++
 		c.Differences = append(c.Differences, d)
@@ -95,7 +98,9 @@ func Diff(f *source.File, a, b *program.Table) (*Comparison, error) {
 	if err != nil {
 		return nil, err
 	}
-	tableA, tableB, truths := newIndex(a).cursor(0), newIndex(b).cursor(0), newTruthCursor(p.Arch, described, described.Funcs)
+	tableA := newIndex(a).cursor(0)
+	tableB := newIndex(b).cursor(0)
+	truths := newTruthCursor(p.Arch, described, described.Funcs)
 	padding := p.NewPaddingReader()
 	c := &Comparison{room: budget.Findings(len(described.Funcs), p.Segments.Size()), kept: map[[2]string]int{}}
 	for pc, segmentEnd := codeAfter(p, 0); pc != math.MaxUint64; {
@@ -103,7 +108,8 @@ func Diff(f *source.File, a, b *program.Table) (*Comparison, error) {
 		claimB, endB := tableB.at(pc)
 		truth, endTruth := truths.at(pc)
 		d := Difference{Start: pc, End: min(endA, endB, endTruth, segmentEnd), A: claimA, B: claimB, CFI: truth, Supported: "neither"}
-		if pc = d.End; pc == segmentEnd {
+		pc = d.End
+		if pc == segmentEnd {
 			pc, segmentEnd = codeAfter(p, pc)
 		}
 		switch {

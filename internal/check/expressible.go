@@ -7,6 +7,10 @@ import (
 	"github.com/sframegen/sframegen/sframe"
 )
 
+// To tell a missing row from one that could not exist, the judge must know what each
+// version can say. Package emit knows that too. It is written twice on purpose, so
+// that an encoder that gives up too early is found out.
+
 // whyInexpressible returns "" if the version has a row for t. Otherwise it
 // prefers a reason that holds for every version.
 func whyInexpressible(a *arch.Arch, l *wire.Layout, t *Truth) string {

@@ -84,7 +84,8 @@ func (v *shard) compare(p *program.Program, x *index, truths *truthCursor, from,
 				v.Waived += end - pc
 			}
 		}
-		if pc = end; pc == segmentEnd {
+		pc = end
+		if pc == segmentEnd {
 			pc, segmentEnd = codeAfter(p, pc)
 		}
 	}
@@ -104,7 +105,8 @@ func (v *shard) note(counter *uint64, f Finding) {
 		return
 	}
 	f.CFI, f.Table = clone(f.CFI), clone(f.Table)
-	v.last, v.isKept = f, v.room[f.Kind] > 0
+	v.last = f
+	v.isKept = v.room[f.Kind] > 0
 	if v.isKept {
 		v.room[f.Kind]--
 		v.Findings = append(v.Findings, f)

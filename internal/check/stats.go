@@ -44,7 +44,8 @@ func MergeLosses(losses ...Loss) []Loss {
 	for _, loss := range losses {
 		i := slices.IndexFunc(merged, func(l Loss) bool { return l.Reason == loss.Reason })
 		if i < 0 {
-			i, merged = len(merged), append(merged, Loss{Reason: loss.Reason})
+			i = len(merged)
+			merged = append(merged, Loss{Reason: loss.Reason})
 		}
 		merged[i].Add(loss)
 	}
@@ -57,7 +58,8 @@ func newLoss(p *program.Program, why string, lost map[uint64]uint64) Loss {
 	l := Loss{Reason: why}
 	starts := slices.SortedFunc(maps.Keys(lost), func(a, b uint64) int { return cmp.Or(cmp.Compare(lost[b], lost[a]), cmp.Compare(a, b)) })
 	for i, start := range starts {
-		if l.Bytes += lost[start]; i < Largest {
+		l.Bytes += lost[start]
+		if i < Largest {
 			name, _ := p.Symbols().Stretch(start)
 			l.Largest = append(l.Largest, Share{Function: cmp.Or(name, p.Place(start)), Bytes: lost[start]})
 		}

@@ -82,9 +82,11 @@ func (c *tableCursor) at(pc uint64) (claim *Claim, until uint64) {
 	if c.loaded != c.next {
 		c.load(e)
 	}
-	offset, until := pc-e.Start, e.End()
+	offset := pc - e.Start
+	until = e.End()
 	if e.Repeat != 0 {
-		offset, c.row = offset%uint64(e.Repeat), -1
+		offset %= uint64(e.Repeat)
+		c.row = -1
 		until = min(until, pc-offset+uint64(e.Repeat))
 	}
 	for c.row+1 < len(c.rows) && uint64(c.rows[c.row+1].Offset) <= offset {
@@ -111,7 +113,10 @@ func (c *tableCursor) load(e *indexEntry) {
 	if e.Repeat != 0 {
 		rows = rows[:min(len(rows), math.MaxUint8)]
 	}
-	c.rows, c.row, c.loaded, c.claim = rows, -1, c.next, Claim{Signal: e.Signal, KeyB: e.KeyB}
+	c.rows = rows
+	c.row = -1
+	c.loaded = c.next
+	c.claim = Claim{Signal: e.Signal, KeyB: e.KeyB}
 }
 
 // coveredIn returns how many bytes of the ranges lie in an FDE.

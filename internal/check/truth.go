@@ -161,20 +161,23 @@ func (c *truthCursor) read(fde *cfi.FDE, rules *cfi.Rules) {
 	if rules.CFA.Kind == cfi.Unspecified {
 		c.beyond(reason.CFAUndefined)
 	}
-	if t.CFA = c.rule(rules.CFA, reason.CFAExpression); t.CFA.Base == sframe.CFA {
+	t.CFA = c.rule(rules.CFA, reason.CFAExpression)
+	if t.CFA.Base == sframe.CFA {
 		c.beyond(reason.CFAExpression)
 	}
 	if !isUntouched(rules.SP) && !c.spIsImplied(rules, fde.Signal()) {
 		c.beyond(reason.SPRule)
 	}
-	if t.RA = (sframe.Rule{Base: sframe.Register, Reg: fde.ReturnColumn()}); !isUntouched(rules.RA) {
+	t.RA = (sframe.Rule{Base: sframe.Register, Reg: fde.ReturnColumn()})
+	if !isUntouched(rules.RA) {
 		t.RA = c.rule(rules.RA, reason.RARule)
 	}
 	if !isUntouched(rules.FP) {
 		t.FP = c.rule(rules.FP, reason.FPRule)
 	}
 	t.RA, t.FP = unlessItself(t.RA, c.arch.RA), unlessItself(t.FP, c.arch.FP)
-	if t.SignedRA = rules.Signing != cfi.Unsigned; t.SignedRA && rules.Signing != cfi.Signed {
+	t.SignedRA = rules.Signing != cfi.Unsigned
+	if t.SignedRA && rules.Signing != cfi.Signed {
 		c.beyond(reason.SignedWithPC)
 	}
 }

@@ -88,7 +88,8 @@ func verify(ctx context.Context, f *source.File, t *program.Table, o Options) (*
 	if err != nil {
 		return nil, nil, err
 	}
-	v, x := &Verdict{Code: Coverage{Bytes: survey.CodeBytes}}, newIndex(t)
+	v := &Verdict{Code: Coverage{Bytes: survey.CodeBytes}}
+	x := newIndex(t)
 	var second *crosscheck.Checker
 	if o.CrossCheck {
 		second = crosscheck.New(p, described.DWARF, described.Funcs)
@@ -108,7 +109,8 @@ func verify(ctx context.Context, f *source.File, t *program.Table, o Options) (*
 			from = funcs[0].Start
 		}
 		if len(funcs) > shardSize {
-			funcs, to = funcs[:shardSize], funcs[shardSize].Start
+			to = funcs[shardSize].Start
+			funcs = funcs[:shardSize]
 		}
 		shards[i].survey = survey
 		shards[i].waived = o.Waived

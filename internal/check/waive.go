@@ -17,8 +17,8 @@ import (
 
 var addressRange = regexp.MustCompile(`^(?i)(?:0x)?([0-9a-f]{1,16})-(?:0x)?([0-9a-f]{1,16})$`)
 
-// CheckWaiver returns an error if a waiver is neither a range of addresses nor a pattern.
-func CheckWaiver(waiver string) error {
+// ValidateWaiver returns an error if a waiver is neither a range of addresses nor a pattern.
+func ValidateWaiver(waiver string) error {
 	if span, isRange := parseRange(waiver); isRange && span.Start >= span.End {
 		return fmt.Errorf("the range %q is empty", waiver)
 	}
@@ -42,7 +42,7 @@ func parseRange(waiver string) (span program.Span, isRange bool) {
 func Waived(p *program.Program, waivers []string) (program.Ranges, error) {
 	var spans []program.Span
 	for _, waiver := range waivers {
-		if err := CheckWaiver(waiver); err != nil {
+		if err := ValidateWaiver(waiver); err != nil {
 			return nil, err
 		}
 		if span, isRange := parseRange(waiver); isRange {

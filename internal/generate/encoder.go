@@ -134,7 +134,8 @@ func (e *encoder) lookForNegativeCFA(piece *rows.Piece, list []sframe.Row) {
 	a := e.file.Arch
 	for i := range list {
 		row := &list[i]
-		if row.CFA.Offset < a.CFABias && row.CFA.Reg == a.SP && !row.CFA.Deref && !row.Outermost() && !e.warned && piece.Repeat == 0 {
+		isBelowSP := row.CFA.Offset < a.CFABias && row.CFA.Reg == a.SP && !row.CFA.Deref && !row.Outermost()
+		if isBelowSP && !e.warned && piece.Repeat == 0 {
 			e.suspect = append(e.suspect, piece.Start+uint64(row.Offset))
 			e.warned = true
 		}
@@ -184,9 +185,8 @@ func (e *encoder) skip(s Skip) {
 		e.origins[e.fn.Origin].CoveredInV3 += s.End - s.Start
 	}
 	s.FuncStart = e.fn.Start
-	kept := e.skips
-	if n := len(kept); n != 0 {
-		last := &kept[n-1]
+	if n := len(e.skips); n != 0 {
+		last := &e.skips[n-1]
 		if last.End == s.Start && last.FuncStart == s.FuncStart && last.Reason == s.Reason && last.InV3 == s.InV3 {
 			last.End = s.End
 			return
@@ -194,6 +194,6 @@ func (e *encoder) skip(s Skip) {
 	}
 	if e.err == nil {
 		e.err = budget.Uncovered.Check(e.skipCount.Add(1), e.file.FileSize)
-		e.skips = append(kept, s)
+		e.skips = append(e.skips, s)
 	}
 }

@@ -51,14 +51,16 @@ func newJob(f *source.File, o Options) (j *job, err error) {
 // split divides the functions. PLT stubs are few, and do not count towards a shard's size.
 func (j *job) split() (shards []shard) {
 	funcs := j.rows.Funcs
-	first, counted := 0, 0
+	first := 0
+	counted := 0
 	for i := range funcs {
 		if funcs[i].Origin == rows.PLT {
 			continue
 		}
 		if counted == shardSize {
 			shards = append(shards, shard{funcs: funcs[first:i]})
-			first, counted = i, 0
+			first = i
+			counted = 0
 		}
 		counted++
 	}

@@ -11,6 +11,10 @@ import (
 	"github.com/sframegen/sframegen/internal/reason"
 )
 
+// An object's code has no addresses, and its CFI finds functions through relocations.
+// We play the linker: each code section gets an address, and the relocations are
+// applied to a copy of the CFI. After that an object looks like any linked file.
+
 // An object's code is placed from objectBase on, within reach of 32-bit
 // relocations. All other sections count from 0, which makes references to them
 // plain offsets that are never taken for code.
@@ -29,7 +33,8 @@ type object struct {
 
 func (p *Program) placeObject() error {
 	f := p.ELF
-	p.Kind, p.Base = Object, objectBase
+	p.Kind = Object
+	p.Base = objectBase
 	p.object = &object{addresses: make([]uint64, len(f.Sections)), relocations: map[int][]*elffile.Section{}}
 	p.object.symbols = sync.OnceValues(func() (*elffile.SymbolTable, error) {
 		if s := f.SectionOfType(elf.SHT_SYMTAB); s != nil {
@@ -43,7 +48,8 @@ func (p *Program) placeObject() error {
 		case s.IsCode():
 			p.object.addresses[i] = next
 			p.Text = append(p.Text, Range{Start: next, End: next + s.Size, Off: s.Off, Name: s.Name, Section: i})
-			if next = elffile.AlignUp(next+s.Size+1, objectAlign); next >= objectLimit {
+			next = elffile.AlignUp(next+s.Size+1, objectAlign)
+			if next >= objectLimit {
 				return errors.New("the object's code is over the limit of 1 GiB")
 			}
 		case s.Relocates():
@@ -57,7 +63,8 @@ func (p *Program) placeObject() error {
 // UnwindData returns a CFI or SFrame section and its address. In an object it
 // applies the relocations.
 func (p *Program) UnwindData(f *elffile.File, s *elffile.Section) (data []byte, addr uint64, err error) {
-	if data, err = f.UnwindData(s); err != nil || p.object == nil || f != p.ELF {
+	data, err = f.UnwindData(s)
+	if err != nil || p.object == nil || f != p.ELF {
 		return data, s.Addr, err
 	}
 	for _, rela := range p.object.relocations[s.Index] {
@@ -80,9 +87,11 @@ func (p *Program) relocate(data []byte, s *elffile.Section) error {
 	if err != nil {
 		return err
 	}
-	order, types := p.ELF.Order, p.Arch.Relocs
+	order := p.ELF.Order
+	types := p.Arch.Relocs
 	for n := range len(b) / elffile.RelaSize {
-		r, size := elffile.DecodeRela(b[n*elffile.RelaSize:], order), 8
+		r := elffile.DecodeRela(b[n*elffile.RelaSize:], order)
+		size := 8
 		switch r.Type {
 		case types.Abs32, types.PC32:
 			size = 4

@@ -31,7 +31,8 @@ func (p *Program) PlacementFaults(size int) (faults []string) {
 		fault("there is no PT_GNU_SFRAME, so tracers cannot find the table")
 		return faults
 	}
-	s, home := segments[0], elffile.Prog{}
+	s := segments[0]
+	home := elffile.Prog{}
 	for _, load := range loads {
 		if s.Vaddr >= load.Vaddr && s.Vaddr-load.Vaddr < load.Filesz {
 			home = load

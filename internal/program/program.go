@@ -90,10 +90,13 @@ func isBitcode(r io.ReaderAt) bool {
 }
 
 func (p *Program) openMachO(r io.ReaderAt, size int64, archName string) (err error) {
-	if p.MachO, err = machofile.Open(r, size, archName); err != nil {
+	p.MachO, err = machofile.Open(r, size, archName)
+	if err != nil {
 		return err
 	}
-	p.Kind, p.Arch, p.Base = MachO, p.MachO.Arch, p.MachO.Base
+	p.Kind = MachO
+	p.Arch = p.MachO.Arch
+	p.Base = p.MachO.Base
 	for _, s := range p.MachO.Code {
 		p.Text = append(p.Text, Range{Start: s.Addr, End: s.Addr + s.Size, Off: s.Off, Name: s.Name})
 	}
@@ -102,12 +105,14 @@ func (p *Program) openMachO(r io.ReaderAt, size int64, archName string) (err err
 }
 
 func (p *Program) openELF(r io.ReaderAt, size int64, debug *io.SectionReader) (err error) {
-	if p.ELF, err = elffile.Open(r, size); err != nil {
+	p.ELF, err = elffile.Open(r, size)
+	if err != nil {
 		return err
 	}
 	p.Arch = p.ELF.Arch
 	if debug != nil {
-		if p.Debug, err = openDebugFile(p.ELF, debug); err != nil {
+		p.Debug, err = openDebugFile(p.ELF, debug)
+		if err != nil {
 			return fmt.Errorf("debug file: %w", err)
 		}
 	}

@@ -103,7 +103,8 @@ var bindingRanks = [16]int{elf.STB_WEAK: 1, elf.STB_LOCAL: 8}
 func (p *Program) addSymbolTable(s *Symbols, table symbolTable) {
 	names := table.names()
 	// Many symbols may name one long string. Those past the allowance are dropped.
-	allowance, used := budget.NameBytes.For(int64(len(table.Data)+len(names))), uint64(0)
+	allowance := budget.NameBytes.For(int64(len(table.Data) + len(names)))
+	used := uint64(0)
 	for i := 0; i < table.Len() && used <= allowance; i++ {
 		m := table.At(i)
 		kind := m.Type()
@@ -119,7 +120,8 @@ func (p *Program) addSymbolTable(s *Symbols, table symbolTable) {
 			rank += 32
 		}
 		if kind == elf.STT_NOTYPE {
-			if rank += 16; strings.HasPrefix(name, "$") || strings.HasPrefix(name, ".L") {
+			rank += 16
+			if strings.HasPrefix(name, "$") || strings.HasPrefix(name, ".L") {
 				continue
 			}
 		}
@@ -220,7 +222,8 @@ func (s *Symbols) Named(matches func(name string) bool) (spans []Span) {
 // more likely to be other functions.
 func (s *Symbols) Stretch(addr uint64) (name string, end uint64) {
 	const short = 256
-	m, end := s.holder(addr), s.Next(addr)
+	m := s.holder(addr)
+	end = s.Next(addr)
 	switch {
 	case m == nil:
 		return "", end

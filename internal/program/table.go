@@ -41,7 +41,8 @@ func (t *Table) Lookup(pc uint64) (sframe.Func, sframe.Row, bool) {
 func (t *Table) LoadedAt(bias uint64) (sections []*sframe.Section, err error) {
 	sections = make([]*sframe.Section, len(t.Parts))
 	for i, part := range t.Parts {
-		if sections[i], err = sframe.Parse(part.Data, part.Addr+bias); err != nil {
+		sections[i], err = sframe.Parse(part.Data, part.Addr+bias)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -70,7 +71,8 @@ func (p *Program) ParseTable(data []byte, addr uint64) (*Table, error) {
 // relocations left them: relative to themselves, whatever the flags say.
 func parseTable(data []byte, addr uint64, unmerged bool, maxRows uint64) (*Table, error) {
 	maxRows = min(maxRows, wire.MaxTableRows)
-	t, rows := &Table{Addr: addr, Size: len(data)}, uint64(0)
+	t := &Table{Addr: addr, Size: len(data)}
+	rows := uint64(0)
 	for at := 0; ; {
 		header, err := wire.ReadHeader(data[at:])
 		if err == nil && unmerged && header.Flags&wire.FlagSorted == 0 {
@@ -78,18 +80,21 @@ func parseTable(data []byte, addr uint64, unmerged bool, maxRows uint64) (*Table
 		}
 		section, err := sframe.Parse(data[at:], addr+uint64(at))
 		if err != nil {
-			if t.Trailing = true; at == 0 {
+			t.Trailing = true
+			if at == 0 {
 				return nil, err
 			}
 			return t, nil
 		}
 		// Readers decode every row, so the claim of the FDEs is what counts.
-		if rows += claimedRows(&header, data[at:]); rows > maxRows {
+		rows += claimedRows(&header, data[at:])
+		if rows > maxRows {
 			return nil, fmt.Errorf("the FDEs claim more than %d rows, the limit for a file of this size", maxRows)
 		}
 		t.Parts = append(t.Parts, Part{Section: section, Header: header, Data: data[at:][:section.Size()], Addr: addr + uint64(at)})
 		rest := bytes.TrimLeft(data[at+section.Size():], "\x00")
-		if at = len(data) - len(rest); len(rest) == 0 {
+		at = len(data) - len(rest)
+		if len(rest) == 0 {
 			return t, nil
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"iter"
 	"slices"
 	"sort"
+
+	"github.com/sframegen/sframegen/internal/sys/large"
 )
 
 // List is the functions of a file, each with the source that describes it. The
@@ -36,7 +38,7 @@ func (l *List) with(source Source, offered []Func) *List {
 		merged.Funcs = offered // the first source's functions, often all there are, need no copy
 		return merged
 	}
-	merged.Funcs = make([]Func, 0, len(l.Funcs)+len(offered))
+	merged.Funcs = large.Make[Func](len(l.Funcs) + len(offered))
 	known := l.Funcs
 	for _, f := range offered {
 		f.source = uint8(len(l.sources))

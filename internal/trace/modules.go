@@ -19,6 +19,11 @@ import (
 	"github.com/sframegen/sframegen/sframe"
 )
 
+// A core lists the files that were mapped, but holds little of their content. To walk
+// through a module, we need its file and its bias: how far from its own addresses it
+// was loaded. The build ID in the core's copy of its first page shows whether the file
+// is the one that ran.
+
 const maxModules, maxSegments = 1 << 12, 16
 
 // module is a file in the process.
@@ -64,7 +69,8 @@ func (p *process) findModules() error {
 	var exe *program.Program
 	if p.options.Exe != "" {
 		var err error
-		if exe, err = p.open(p.options.Exe); err != nil {
+		exe, err = p.open(p.options.Exe)
+		if err != nil {
 			return fmt.Errorf("--exe: %w", err)
 		}
 	}
@@ -78,7 +84,8 @@ func (p *process) findModules() error {
 			m.bias = entry - exe.ELF.Header.Entry
 		}
 		p.modules = append(p.modules, m)
-		if p.accept(m, exe, m.bias+exe.Base, nil); m.program != nil {
+		p.accept(m, exe, m.bias+exe.Base, nil)
+		if m.program != nil {
 			p.followLinkMap(m)
 		}
 	}
@@ -172,11 +179,13 @@ func (p *process) moduleAt(addr uint64) *module {
 
 func (p *process) openMapped(i int) *module {
 	// A small file's first page is mapped several times, so go back to the first of its mappings.
-	mapping, first := p.Mappings[i], i
+	mapping := p.Mappings[i]
+	first := i
 	for first > max(i-maxSegments*4, 0) && p.Mappings[first-1].Path == mapping.Path && p.Mappings[first-1].Off <= p.Mappings[first].Off {
 		first--
 	}
-	m, base := &module{name: mapping.Path}, p.Mappings[first].Start-p.Mappings[first].Off
+	m := &module{name: mapping.Path}
+	base := p.Mappings[first].Start - p.Mappings[first].Off
 	// A library's header page, with offset 0, is mapped behind its other segments.
 	for next := i; p.Mappings[first].Off != 0 && next < min(i+maxSegments, len(p.Mappings)); next++ {
 		if later := p.Mappings[next]; later.Path == mapping.Path && later.Off == 0 {

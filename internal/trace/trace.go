@@ -79,14 +79,16 @@ func Stacks(ctx context.Context, core *corefile.Core, o Options) (threads []Thre
 		return nil, nil, err
 	}
 	// Threads may all claim one deep stack, or one that loops through signal frames.
-	framesLeft, names := int(min(budget.Frames.For(core.Size), math.MaxInt32)), budget.NewNames(core.Size+1<<20)
+	framesLeft := int(min(budget.Frames.For(core.Size), math.MaxInt32))
+	names := budget.NewNames(core.Size + 1<<20)
 	for _, t := range core.Threads {
 		cursor := sframe.Cursor{MaxDepth: max(min(cmp.Or(o.MaxDepth, defaultDepth), framesLeft), 1), SignatureMask: t.SignatureMask}
 		cursor.Reset(sframe.ABI(core.Arch.ABI), p, &t.Registers)
 		thread := Thread{ID: t.ID, Signal: t.Signal}
 		for more := true; more; more = cursor.Step() {
 			frame := p.describe(cursor.PC(), cursor.IsReturnAddress())
-			frame.Module, frame.Symbol = names.Take(frame.Module), names.Take(frame.Symbol)
+			frame.Module = names.Take(frame.Module)
+			frame.Symbol = names.Take(frame.Symbol)
 			thread.Frames = append(thread.Frames, frame)
 			framesLeft--
 		}
@@ -97,7 +99,8 @@ func Stacks(ctx context.Context, core *corefile.Core, o Options) (threads []Thre
 }
 
 func (p *process) describe(pc uint64, isReturnAddress bool) Frame {
-	f, back := Frame{PC: pc, IsReturnAddress: isReturnAddress}, uint64(0)
+	f := Frame{PC: pc, IsReturnAddress: isReturnAddress}
+	back := uint64(0)
 	if isReturnAddress {
 		back = 1
 	}
@@ -105,8 +108,10 @@ func (p *process) describe(pc uint64, isReturnAddress bool) Frame {
 	if m == nil {
 		return f
 	}
-	if f.Module, f.Addr = m.name, pc-m.bias; m.program != nil {
-		if f.Symbol, f.Offset = m.program.Symbols().At(f.Addr - back); f.Symbol != "" {
+	f.Module, f.Addr = m.name, pc-m.bias
+	if m.program != nil {
+		f.Symbol, f.Offset = m.program.Symbols().At(f.Addr - back)
+		if f.Symbol != "" {
 			f.Offset += back
 		}
 		p.loadTable(m)
@@ -158,7 +163,8 @@ func (p *process) loadTable(m *module) {
 		made.table, _, made.err = generate.InMemory(p.ctx, source.New(m.program, p.pool), generate.Options{Version: sframe.V3})
 	}
 	p.tables[m.program] = made
-	table, err := made.table, made.err
+	table := made.table
+	err := made.err
 	m.generated = err == nil && !m.program.HasTable()
 	if err == nil {
 		m.tables, err = table.LoadedAt(m.bias)

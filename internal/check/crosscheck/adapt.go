@@ -8,6 +8,10 @@ import (
 	"github.com/go-delve/delve/pkg/dwarf/leb128"
 )
 
+// delve's evaluator has a few defects, and does not know AArch64's signing. We do not
+// patch it. Instead each FDE is rewritten into instructions that it runs correctly,
+// and a function for which that cannot be done is not judged.
+
 // delve reports a restored register as undefined. A register that really is
 // undefined is therefore rewritten to lie in this one.
 const undefinedMarker = 0xffffff
@@ -73,7 +77,8 @@ func (a *adapter) adapt(in []byte) (out []byte, ok bool) {
 			}
 		}
 		args := a.readOperands(b, shape)
-		if out, ok = a.rewrite(out, whole[:len(whole)-b.Len()], args); !ok {
+		out, ok = a.rewrite(out, whole[:len(whole)-b.Len()], args)
+		if !ok {
 			return nil, false
 		}
 	}
@@ -120,7 +125,8 @@ func (a *adapter) rewrite(out, instruction []byte, args [2]uint64) ([]byte, bool
 		}
 		a.stack = append(a.stack, a.state)
 	case frame.DW_CFA_restore_state:
-		a.state, a.stack = a.stack[len(a.stack)-1], a.stack[:len(a.stack)-1]
+		a.state = a.stack[len(a.stack)-1]
+		a.stack = a.stack[:len(a.stack)-1]
 	case frame.DW_CFA_def_cfa, frame.DW_CFA_def_cfa_sf, frame.DW_CFA_def_cfa_expression:
 		a.state.cfaIsExpression = op == frame.DW_CFA_def_cfa_expression
 	case frame.DW_CFA_def_cfa_register:

@@ -53,7 +53,9 @@ type Mismatch struct {
 
 // Add adds other to r.
 func (r *Result) Add(other *Result) {
-	r.Judged, r.Sampled, r.Unjudged = r.Judged+other.Judged, r.Sampled+other.Sampled, r.Unjudged+other.Unjudged
+	r.Judged += other.Judged
+	r.Sampled += other.Sampled
+	r.Unjudged += other.Unjudged
 	r.Mismatches = append(r.Mismatches, other.Mismatches...)
 }
 
@@ -125,18 +127,22 @@ func (c *Checker) function(r *Result, f rows.Func, table Table) *int {
 	if !found {
 		return &r.Unjudged
 	}
-	a, cie, fde := adapter{Checker: c, codeAlign: rec.cie.CodeAlignmentFactor}, rec.cie.CommonInformationEntry, c.blank
+	a := adapter{Checker: c, codeAlign: rec.cie.CodeAlignmentFactor}
+	cie := rec.cie.CommonInformationEntry
+	fde := c.blank
 	replayCost := int64(questionCost + len(cie.InitialInstructions) + len(rec.instructions))
 	r.allowance -= replayCost
 	var cieOK, fdeOK bool
 	cie.InitialInstructions, cieOK = a.adapt(cie.InitialInstructions)
 	fde.CIE = &cie
 	initial, err := fde.EstablishFrame(0)
-	if fde.Instructions, fdeOK = a.adapt(rec.instructions); !cieOK || !fdeOK || err != nil {
+	fde.Instructions, fdeOK = a.adapt(rec.instructions)
+	if !cieOK || !fdeOK || err != nil {
 		return &r.Unjudged
 	}
 	a.stops = append(a.stops, stop{math.MaxUint64, a.state.signed})
-	stops, counter := a.stops, &r.Judged
+	stops := a.stops
+	counter := &r.Judged
 	// No function may take more than a part of what is left for all.
 	affordable := max(r.allowance/4/replayCost, 1)
 	stride := 1 + len(stops)/int(min(replaysPerByte, affordable))
@@ -146,7 +152,8 @@ func (c *Checker) function(r *Result, f rows.Func, table Table) *int {
 	from := uint64(0)
 	for i, s := range stops {
 		start, end := max(described.Start+from, f.Start), min(described.Start+min(s.end, described.Size), f.End)
-		if from = min(s.end, described.Size); i%stride != 0 || start >= end {
+		from = min(s.end, described.Size)
+		if i%stride != 0 || start >= end {
 			continue
 		}
 		r.allowance -= replayCost
@@ -233,7 +240,8 @@ func (m *machine) difference(claim *sframe.Frame) string {
 	if m.rules.CFA.Rule == frame.RuleExpression {
 		cfa = m.evaluate(m.rules.CFA.Expression, 0)
 	}
-	a, sp := m.arch, m.rule(uint64(m.arch.SP))
+	a := m.arch
+	sp := m.rule(uint64(m.arch.SP))
 	spMatters := sp.Rule == frame.RuleValOffset || !a.SavesSP && sp.Rule != frame.RuleUndefined && sp.Rule != frame.RuleSameVal
 	switch {
 	case m.apply(claim.CFA, 0, 0) != cfa:

@@ -37,7 +37,8 @@ func attempt(work func()) {
 }
 
 func (c *Checker) split(section dwarf.RawSection) {
-	data, cies := section.Data, map[uint64]*commonEntry{}
+	data := section.Data
+	cies := map[uint64]*commonEntry{}
 	for at := uint64(0); at+8 <= uint64(len(data)); {
 		start, end := at, at+4+uint64(c.order.Uint32(data[at:]))
 		at = end
@@ -47,10 +48,13 @@ func (c *Checker) split(section dwarf.RawSection) {
 		if end < start+8 || end > uint64(len(data)) { // also a 64-bit length
 			return
 		}
-		id, body := uint64(c.order.Uint32(data[start+4:])), bytes.NewBuffer(data[start+8:end:end])
-		isCIE, cieAt := id == 0, start+4-id
+		id := uint64(c.order.Uint32(data[start+4:]))
+		body := bytes.NewBuffer(data[start+8 : end : end])
+		isCIE := id == 0
+		cieAt := start + 4 - id
 		if section.DebugFrame {
-			isCIE, cieAt = id == 0xffffffff, id
+			isCIE = id == 0xffffffff
+			cieAt = id
 		}
 		attempt(func() {
 			if isCIE {
@@ -84,7 +88,8 @@ func (c *Checker) readCIE(b *bytes.Buffer) *commonEntry {
 	} else {
 		e.ReturnAddressRegister = uleb(b)
 	}
-	if e.Augmentation = strings.TrimSuffix(augmentation, "\x00"); strings.HasPrefix(e.Augmentation, "z") {
+	e.Augmentation = strings.TrimSuffix(augmentation, "\x00")
+	if strings.HasPrefix(e.Augmentation, "z") {
 		data := bytes.NewBuffer(b.Next(int(uleb(b))))
 		for _, letter := range e.Augmentation {
 			switch letter {

@@ -70,7 +70,8 @@ func Open(r io.ReaderAt, size int64) (*Archive, error) {
 		if err == nil {
 			switch m.Name {
 			case indexName, wideIndexName:
-				if a.index = &m; len(a.all) != 0 {
+				a.index = &m
+				if len(a.all) != 0 {
 					err = reason.Refuse(reason.Unsupported, "not a GNU archive: a symbol index follows other members")
 				}
 			case longNamesName:
@@ -84,7 +85,8 @@ func Open(r io.ReaderAt, size int64) (*Archive, error) {
 		if err != nil {
 			return nil, fmt.Errorf("archive member at offset %#x: %w", off, err)
 		}
-		a.all, off = append(a.all, m), off+headerSize+padded(m.Size())
+		a.all = append(a.all, m)
+		off += headerSize + padded(m.Size())
 	}
 	return a, nil
 }
@@ -100,7 +102,8 @@ func readMember(r io.ReaderAt, off, fileSize int64) (Member, error) {
 	if err != nil || size < 0 || size > fileSize-off-headerSize {
 		return m, fmt.Errorf("its size %q does not fit the file", bytes.TrimSpace(m.header[sizeAt:][:sizeSize]))
 	}
-	m.Name, m.SectionReader = strings.TrimRight(string(m.header[:nameSize]), " "), io.NewSectionReader(r, off+headerSize, size)
+	m.Name = strings.TrimRight(string(m.header[:nameSize]), " ")
+	m.SectionReader = io.NewSectionReader(r, off+headerSize, size)
 	return m, nil
 }
 

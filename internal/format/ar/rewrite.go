@@ -11,6 +11,10 @@ import (
 	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
+// An archive starts with an index that gives, for each symbol, the offset of the
+// member that defines it. When members grow, those offsets change, and past 4 GiB so
+// does the index's own size. So the members are written first, and the index last.
+
 // Edit returns the new content of Members[i], or nil to keep it byte for byte.
 // The new content must define the same symbols.
 type Edit func(i int) ([]byte, error)
@@ -89,16 +93,20 @@ func (x *symbolIndex) encode(moved map[int64]int64) ([]byte, error) {
 func (a *Archive) rewrite(dst io.WriterAt, edit Edit, index *symbolIndex) (int64, error) {
 	w := splice.NewWriter(dst)
 	w.Put(0, []byte(magic))
-	off, members := int64(len(magic)), a.all
+	off := int64(len(magic))
+	members := a.all
 	if index != nil {
-		off, members = off+headerSize+padded(index.size()), members[1:]
+		off += headerSize + padded(index.size())
+		members = members[1:]
 	}
-	moved, files := make(map[int64]int64, len(members)), 0
+	moved := make(map[int64]int64, len(members))
+	files := 0
 	for _, m := range members {
 		var content []byte
 		if m.isFile {
 			var err error
-			if content, err = edit(files); err != nil {
+			content, err = edit(files)
+			if err != nil {
 				return 0, fmt.Errorf("member %s: %w", m.Name, err)
 			}
 			files++

@@ -74,10 +74,12 @@ func Open(r io.ReaderAt, size int64) (*Core, error) {
 		return nil, fmt.Errorf("not a core file, but %s", f.Type())
 	}
 	c := &Core{Arch: f.Arch, Aux: map[uint64]uint64{}, file: f, Size: size}
-	missing, budget := uint64(0), min(uint64(size), maxNotesSize)
+	missing := uint64(0)
+	budget := min(uint64(size), maxNotesSize)
 	for _, p := range f.Progs {
 		present := min(p.Filesz, uint64(size)-min(p.Off, uint64(size)))
-		missing, p.Filesz = missing+min(p.Filesz-present, 1<<40), present
+		missing += min(p.Filesz-present, 1<<40)
+		p.Filesz = present
 		switch {
 		case p.Filesz == 0:
 		case p.Type == elf.PT_LOAD && p.Vaddr+p.Filesz > p.Vaddr:
@@ -125,7 +127,8 @@ func (c *Core) readNotes(b []byte, off uint64) {
 }
 
 func (c *Core) readThread(b []byte) bool {
-	o, block := c.Arch.Order, c.Arch.Thread
+	o := c.Arch.Order
+	block := c.Arch.Thread
 	if len(b) < registersAt+max(block.PC, slices.Max(block.Slots))+8 {
 		return false
 	}
@@ -156,7 +159,8 @@ func (c *Core) readMappings(b []byte) bool {
 	if len(b) < head || o.U64(b) > uint64(len(b)-head)/entrySize {
 		return false
 	}
-	count, pageSize := int(o.U64(b)), o.U64(b[8:])
+	count := int(o.U64(b))
+	pageSize := o.U64(b[8:])
 	names := b[head+count*entrySize:]
 	c.Mappings = nil
 	for i := range count {
@@ -199,7 +203,8 @@ func (c *Core) readPage(addr uint64) bool {
 		return false
 	}
 	n, _ := m.ReadAt(c.pageRoom[:], 0)
-	c.page, c.pageAddr = c.pageRoom[:n], addr
+	c.page = c.pageRoom[:n]
+	c.pageAddr = addr
 	return n != 0
 }
 
@@ -212,7 +217,8 @@ type Image struct {
 // ImageAt reads the ELF header that is mapped at addr, if the core holds it.
 func (c *Core) ImageAt(addr uint64) (image Image, ok bool) {
 	const maxSize = 4 << 10 // a core holds the first page
-	o, b := c.Arch.Order, make([]byte, elffile.HeaderSize)
+	o := c.Arch.Order
+	b := make([]byte, elffile.HeaderSize)
 	if !c.ReadMemory(b, addr) || string(b[:len(elf.ELFMAG)]) != elf.ELFMAG {
 		return image, false
 	}

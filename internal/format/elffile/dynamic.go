@@ -52,7 +52,8 @@ func (f *File) DynamicSymbols() (*SymbolTable, StringTable, error) {
 func (f *File) countDynamicSymbols(tags map[elf.DynTag]Dyn) (uint64, error) {
 	hash, ok := tags[elf.DT_GNU_HASH]
 	if !ok {
-		symbols, end := tags[elf.DT_SYMTAB].Value, tags[elf.DT_STRTAB].Value
+		symbols := tags[elf.DT_SYMTAB].Value
+		end := tags[elf.DT_STRTAB].Value
 		for _, tag := range []elf.DynTag{elf.DT_HASH, elf.DT_VERSYM} {
 			if next := tags[tag].Value; next > symbols {
 				end = min(end, next)
@@ -65,7 +66,8 @@ func (f *File) countDynamicSymbols(tags map[elf.DynTag]Dyn) (uint64, error) {
 		return 0, err
 	}
 	o := f.Order
-	firstHashed, bucketsAt := uint64(o.U32(head[4:])), hash.Value+16+8*uint64(o.U32(head[8:]))
+	firstHashed := uint64(o.U32(head[4:]))
+	bucketsAt := hash.Value + 16 + 8*uint64(o.U32(head[8:]))
 	buckets, err := f.ReadMapped(bucketsAt, 4*uint64(o.U32(head)))
 	last := uint64(0)
 	for at := 0; at < len(buckets); at += 4 {
@@ -77,7 +79,8 @@ func (f *File) countDynamicSymbols(tags map[elf.DynTag]Dyn) (uint64, error) {
 	const maxChain = 1 << 12
 	for range maxChain {
 		link, err := f.ReadMapped(bucketsAt+uint64(len(buckets))+4*(last-firstHashed), 4)
-		if last++; err != nil || o.U32(link)&1 != 0 {
+		last++
+		if err != nil || o.U32(link)&1 != 0 {
 			return last, err
 		}
 	}

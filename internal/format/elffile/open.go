@@ -64,14 +64,16 @@ func (f *File) readHeader(b []byte) error {
 	if len(b) < HeaderSize {
 		return fmt.Errorf("the file ends at offset %d, inside the ELF header", len(b))
 	}
-	class, data := elf.Class(b[elf.EI_CLASS]), elf.Data(b[elf.EI_DATA])
+	class := elf.Class(b[elf.EI_CLASS])
+	data := elf.Data(b[elf.EI_DATA])
 	if class != elf.ELFCLASS64 || data != elf.ELFDATA2LSB && data != elf.ELFDATA2MSB {
 		return fmt.Errorf("ELF header: unknown class %d or byte order %d", class, data)
 	}
 	f.Order = wire.Order{Big: data == elf.ELFDATA2MSB}
 	f.Header = DecodeHeader(b, f.Order)
 	machine := elf.Machine(f.Header.Machine)
-	if f.Arch = arch.ForELF(machine, f.Order); f.Arch == nil {
+	f.Arch = arch.ForELF(machine, f.Order)
+	if f.Arch == nil {
 		return reason.Refuse(reason.OtherMachine, "a file for %s: SFrame exists for x86-64, AArch64 and s390x only", machine)
 	}
 	return nil
@@ -100,24 +102,29 @@ func (f *File) readSections() error {
 	if err != nil {
 		return err
 	}
-	first, count, names := decodeSection(b, f.Order), uint64(h.Shnum), uint32(h.Shstrndx)
+	first := decodeSection(b, f.Order)
+	count := uint64(h.Shnum)
+	names := uint32(h.Shstrndx)
 	if count == 0 {
 		count = first.Size
 	}
 	if names == uint32(elf.SHN_XINDEX) {
 		names = first.Link
 	}
-	if b, err = f.readTable("section headers", h.Shoff, count, h.Shentsize, SectionSize); err != nil || count == 0 {
+	b, err = f.readTable("section headers", h.Shoff, count, h.Shentsize, SectionSize)
+	if err != nil || count == 0 {
 		return err
 	}
 	if uint64(names) >= count {
 		return fmt.Errorf("ELF header: section names are in section %d of %d", names, count)
 	}
-	f.Sections, f.NamesIndex = make([]Section, count), int(names)
+	f.Sections = make([]Section, count)
+	f.NamesIndex = int(names)
 	for i := range f.Sections {
 		s := &f.Sections[i]
 		*s = decodeSection(b[i*SectionSize:], f.Order)
-		if s.Index = i; s.FileSize() != 0 && !f.holds(s.Off, s.Size) {
+		s.Index = i
+		if s.FileSize() != 0 && !f.holds(s.Off, s.Size) {
 			return fmt.Errorf("section %d: %w", i, f.outside(s.Off, s.Size))
 		}
 	}
@@ -186,7 +193,8 @@ func (f *File) classify() error {
 		return reason.Refuse(reason.NotAProgram, "ELF type %s is no program, library or object", f.Type())
 	}
 	// Splitting leaves the headers of loaded sections without their bytes; a .bss is writable.
-	hasContent, lostContent := false, false
+	hasContent := false
+	lostContent := false
 	for i := range f.Sections {
 		if s := &f.Sections[i]; s.Allocated() && s.Size != 0 && s.Type != elf.SHT_NOTE {
 			hasContent = hasContent || s.IsCode() || s.Type == elf.SHT_DYNAMIC

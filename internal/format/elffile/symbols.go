@@ -62,7 +62,8 @@ func (t *SymbolTable) Len() int { return len(t.Data) / SymbolSize }
 
 // At returns symbol i.
 func (t *SymbolTable) At(i int) Symbol {
-	b, o := t.Data[i*SymbolSize:][:SymbolSize], t.order
+	b := t.Data[i*SymbolSize:][:SymbolSize]
+	o := t.order
 	s := Symbol{NameOff: o.U32(b), Info: b[4], Other: b[5], Value: o.U64(b[8:]), Size: o.U64(b[16:])}
 	switch index := elf.SectionIndex(o.U16(b[6:])); {
 	case index == elf.SHN_XINDEX && 4*i+4 <= len(t.Extended):
@@ -92,9 +93,11 @@ func (t *SymbolTable) InSections(first, last uint32) iter.Seq2[int, Symbol] {
 
 // Set replaces symbol i. It reports false if the section index needs an extended table and there is none.
 func (t *SymbolTable) Set(i int, s Symbol) bool {
-	index, extended := uint32(s.Special), uint32(0)
+	index := uint32(s.Special)
+	extended := uint32(0)
 	if s.Section >= uint32(elf.SHN_LORESERVE) {
-		index, extended = uint32(elf.SHN_XINDEX), s.Section
+		index = uint32(elf.SHN_XINDEX)
+		extended = s.Section
 	} else if s.Section != 0 {
 		index = s.Section
 	}
@@ -117,7 +120,8 @@ func (f *File) ExtendedIndexes(symbols *Section) *Section {
 // Symbols reads a SHT_SYMTAB or SHT_DYNSYM section.
 func (f *File) Symbols(s *Section) (t *SymbolTable, err error) {
 	t = &SymbolTable{order: f.Order}
-	if t.Data, err = f.Data(s); err != nil {
+	t.Data, err = f.Data(s)
+	if err != nil {
 		return nil, err
 	}
 	if extended := f.ExtendedIndexes(s); extended != nil {

@@ -124,7 +124,8 @@ func (m *Image) Symbols() (symbols []Symbol) {
 	text, _ := m.read("their names", m.names)
 	starts, _ := m.FunctionStarts()
 	names := elffile.StringTable(text)
-	allowance, used := budget.NameBytes.For(m.slice.Size()), uint64(0)
+	allowance := budget.NameBytes.For(m.slice.Size())
+	used := uint64(0)
 	for ; len(entries) >= symbolSize && used <= allowance; entries = entries[symbolSize:] {
 		if entries[4]&symbolKindMask != symbolInSection {
 			continue

@@ -58,7 +58,8 @@ type slice struct {
 }
 
 func sliceName(cpu macho.Cpu, subtype uint32) string {
-	switch subtype &= subtypeMask; {
+	subtype &= subtypeMask
+	switch {
 	case cpu == macho.CpuAmd64 && subtype == subtypeHaswell:
 		return "x86_64h"
 	case cpu == macho.CpuAmd64:

@@ -165,19 +165,27 @@ type FDE struct {
 // ReadFDE decodes all but the start field into a zero f. It fails if the FDE points outside rows.
 func (l *Layout) ReadFDE(f *FDE, o Order, entry, rows []byte) bool {
 	entry = entry[l.StartSize:l.FDESize]
-	f.Size, f.RowsOff = o.U32(entry), o.U32(entry[4:])
+	f.Size = o.U32(entry)
+	f.RowsOff = o.U32(entry[4:])
 	if uint64(f.RowsOff)+uint64(l.AttrSize) > uint64(len(rows)) {
 		return false
 	}
 	switch {
 	case l.AttrSize != 0:
 		attr := rows[f.RowsOff:]
-		f.NumRows, f.Info, f.Info2, f.Repeat = uint32(o.U16(attr)), attr[2], attr[3], attr[4]
+		f.NumRows = uint32(o.U16(attr))
+		f.Info = attr[2]
+		f.Info2 = attr[3]
+		f.Repeat = attr[4]
 		f.RowsOff += uint32(l.AttrSize)
 	case l.ImpliedRepeat != 0:
-		f.NumRows, f.Info, f.Repeat = o.U32(entry[8:]), entry[12], l.ImpliedRepeat
+		f.NumRows = o.U32(entry[8:])
+		f.Info = entry[12]
+		f.Repeat = l.ImpliedRepeat
 	default:
-		f.NumRows, f.Info, f.Repeat = o.U32(entry[8:]), entry[12], entry[13]
+		f.NumRows = o.U32(entry[8:])
+		f.Info = entry[12]
+		f.Repeat = entry[13]
 	}
 	return true
 }

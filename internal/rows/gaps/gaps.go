@@ -4,11 +4,13 @@
 package gaps
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"slices"
 	"sync"
 
+	"github.com/sframegen/sframegen/internal/arch"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/rows"
 	"github.com/sframegen/sframegen/internal/sys/parallel"
@@ -34,7 +36,8 @@ func Take(ctx context.Context, pool *parallel.Pool, p *program.Program, funcs []
 	shards := make([]Survey, len(funcs)/shardSize+1)
 	readers := sync.Pool{New: func() any { return p.NewPaddingReader() }}
 	err := pool.Each(ctx, len(shards), func(i int) error {
-		s := surveyor{Survey: &shards[i], program: p, reader: readers.Get().(*program.PaddingReader)}
+		s := surveyor{Survey: &shards[i], program: p, reader: readers.Get().(*program.PaddingReader), section: &program.Range{}}
+		s.isCode = func(addr uint64) bool { return p.Segments.Find(addr) != nil }
 		defer readers.Put(s.reader)
 		// Gap n lies in front of function n, and the last one behind all.
 		for n := i * shardSize; n < min((i+1)*shardSize, len(funcs)+1); n++ {
@@ -45,9 +48,14 @@ func Take(ctx context.Context, pool *parallel.Pool, p *program.Program, funcs []
 			}
 			if n > 0 {
 				gap.Start = funcs[n-1].End
-				s.checkReturn(funcs[n-1].Start, gap)
 			}
-			s.measure(gap)
+			switch {
+			case gap.Start == gap.End:
+			case n == 0:
+				s.measure(gap)
+			default:
+				s.measureBehind(funcs[n-1], gap)
+			}
 		}
 		return s.reader.Err()
 	})
@@ -83,12 +91,32 @@ type surveyor struct {
 	*Survey
 	program *program.Program
 	reader  *program.PaddingReader
+	section *program.Range // the last one that held a gap
+	isCode  func(addr uint64) bool
 }
 
-func (s *surveyor) measure(gap program.Span) {
-	if gap.Start == gap.End {
-		return
+// measureBehind looks at the gap behind a function, and at that function's last instruction.
+func (s *surveyor) measureBehind(f rows.Func, gap program.Span) {
+	size := gap.End - gap.Start
+	code, behind := s.reader.Around(gap.Start, min(arch.LongestCall, f.End-f.Start), min(size, largestAlignment))
+	padding := uint64(s.program.Arch.Padding(behind))
+	if gap.Start < s.section.Start || gap.Start >= s.section.End {
+		s.section = cmp.Or(s.program.Text.Find(gap.Start), &program.Range{})
 	}
+	if padding != 0 && s.program.Kind == program.Linked && s.program.Arch.EndsInCall(code, gap.Start, s.isCode) &&
+		s.isAlignment(padding, behind[0] == 0, gap) {
+		s.ReturnsIntoPadding = append(s.ReturnsIntoPadding, gap.Start)
+	}
+	// Nearly every gap is all padding, within one section.
+	if padding == size && gap.End <= s.section.End {
+		s.PaddingBytes += size
+	} else {
+		s.measure(gap)
+	}
+}
+
+// measure divides a gap into padding and bare code, section by section.
+func (s *surveyor) measure(gap program.Span) {
 	for part := range s.program.Text.Within(gap.Start, gap.End) {
 		padding := s.reader.Leading(part.Start, part.End)
 		s.PaddingBytes += padding

@@ -4,7 +4,6 @@ import (
 	"math/bits"
 	"slices"
 
-	"github.com/sframegen/sframegen/internal/arch"
 	"github.com/sframegen/sframegen/internal/format/elffile"
 	"github.com/sframegen/sframegen/internal/program"
 )
@@ -20,36 +19,17 @@ const (
 	usualAlignment   = 16
 )
 
-// checkReturn notes the end of the function from start up to the gap, if it returns into padding.
-func (s *surveyor) checkReturn(start uint64, gap program.Span) {
-	p := s.program
-	if p.Kind != program.Linked || gap.Start == gap.End {
-		return
+// isAlignment reports whether the size bytes of padding that start the gap are there to align what follows.
+func (s *surveyor) isAlignment(size uint64, isZeros bool, gap program.Span) bool {
+	if s.section.End == 0 {
+		return true // the gap starts between sections, where nothing else lies
 	}
-	code, behind := s.reader.Around(gap.Start, min(arch.LongestCall, gap.Start-start), min(gap.End-gap.Start, largestAlignment))
-	isCode := func(addr uint64) bool { return p.Segments.Find(addr) != nil }
-	if p.Arch.EndsInCall(code, gap.Start, isCode) && s.isAlignment(behind, gap) {
-		s.ReturnsIntoPadding = append(s.ReturnsIntoPadding, gap.Start)
-	}
-}
-
-// isAlignment reports whether behind, the first bytes of the gap, starts with
-// padding that is there to align what follows.
-func (s *surveyor) isAlignment(behind []byte, gap program.Span) bool {
-	size := uint64(s.program.Arch.Padding(behind))
-	if size == 0 {
-		return false
-	}
-	section := s.program.Text.Next(gap.Start)
-	if section == nil || section.Start > gap.Start {
-		return true // it lies between sections, where nothing else does
-	}
-	end, isZeros := gap.Start+size, behind[0] == 0
-	reachesKnownCode := end == gap.End || end >= section.End
+	end := gap.Start + size
+	reachesKnownCode := end == gap.End || end >= s.section.End
 	switch {
 	case reachesKnownCode && isZeros:
 		// More zeros than the next function's alignment asks for are data.
-		return uint64(bits.Len64(size)) <= uint64(bits.TrailingZeros64(end))
+		return bits.Len64(size) <= bits.TrailingZeros64(end)
 	case reachesKnownCode:
 		return true
 	case isZeros || gap.Start%usualAlignment == 0:
@@ -63,18 +43,17 @@ func withoutLabels(p *program.Program, addrs []uint64) []uint64 {
 	if len(addrs) == 0 {
 		return nil
 	}
+	index := newAddressIndex(addrs)
 	// For each address, how many more symbols start than end since the one before it.
 	opened := make([]int32, len(addrs)+1)
 	p.EachLabel(func(start, size uint64) {
-		first, _ := slices.BinarySearch(addrs, start)
-		end := start + max(size, 1)
+		first, end := index.firstFrom(start), start+max(size, 1)
 		if first < len(addrs) && addrs[first] < end {
-			last, _ := slices.BinarySearch(addrs, end)
 			opened[first]++
-			opened[last]--
+			opened[index.firstFrom(end)]--
 		}
 	})
-	var kept []uint64
+	kept := addrs[:0]
 	covering := int32(0)
 	for i, addr := range addrs {
 		covering += opened[i]
@@ -83,4 +62,38 @@ func withoutLabels(p *program.Program, addrs []uint64) []uint64 {
 		}
 	}
 	return kept
+}
+
+// addressIndex narrows a search in ascending addresses down to a few. Symbols come
+// in no order, and a plain binary search for each would be a thirtieth of a conversion.
+type addressIndex struct {
+	addrs  []uint64
+	shift  int
+	firsts []int32 // for each block of 1<<shift bytes, the first address in or above it
+}
+
+func newAddressIndex(addrs []uint64) *addressIndex {
+	span := addrs[len(addrs)-1] - addrs[0]
+	x := &addressIndex{addrs: addrs, shift: bits.Len64(span / uint64(len(addrs)))}
+	for i, addr := range addrs {
+		for uint64(len(x.firsts)) <= (addr-addrs[0])>>x.shift {
+			x.firsts = append(x.firsts, int32(i))
+		}
+	}
+	x.firsts = append(x.firsts, int32(len(addrs)))
+	return x
+}
+
+// firstFrom returns the index of the first address that is at least addr.
+func (x *addressIndex) firstFrom(addr uint64) int {
+	if addr <= x.addrs[0] {
+		return 0
+	}
+	block := (addr - x.addrs[0]) >> x.shift
+	if block >= uint64(len(x.firsts)-1) {
+		return len(x.addrs)
+	}
+	from, to := x.firsts[block], x.firsts[block+1]
+	within, _ := slices.BinarySearch(x.addrs[from:to], addr)
+	return int(from) + within
 }

@@ -46,7 +46,9 @@ func slot(n int) sframe.Rule {
 
 // decode returns the frame in the body of the function at [start, end).
 func (t *Table) decode(encoding uint32, start, end uint64) (sframe.Frame, error) {
-	a, x86, mode := t.program.Arch, t.isX86(), encoding&modeMask
+	a := t.program.Arch
+	x86 := t.isX86()
+	mode := encoding & modeMask
 	switch {
 	case x86 && mode == x86Frame, !x86 && mode == armFrame:
 		return sframe.Frame{CFA: above(a.FP, 16), FP: slot(2), RA: slot(1)}, nil
@@ -106,7 +108,8 @@ func savedRegisters(count, permutation uint32) ([]int, error) {
 	saved := make([]int, count)
 	for i := len(saved) - 1; i >= 0; i-- {
 		radix := uint32(len(left) - i)
-		saved[i], permutation = int(permutation%radix), permutation/radix
+		saved[i] = int(permutation % radix)
+		permutation /= radix
 	}
 	if permutation != 0 {
 		return nil, errors.New("its register permutation is out of range")

@@ -53,7 +53,8 @@ func readEntries(data []byte) ([]encoded, error) {
 	if version := t.u32(0); version != 1 {
 		t.fail(0, "unknown version %d", version)
 	}
-	index, pages := t.u32(20), t.u32(24)
+	index := t.u32(20)
+	pages := t.u32(24)
 	var entries []encoded
 	for i := uint64(0); i < pages && t.err == nil; i++ {
 		at := index + i*indexEntrySize
@@ -82,7 +83,8 @@ func (t *table) appendPage(entries []encoded, page, firstFunction uint64) []enco
 			entries = append(entries, encoded{uint32(t.u32(start + 8*i)), uint32(t.u32(start + 8*i + 4))})
 		}
 	case pageCompressed:
-		common, commonCount := t.u32(4), t.u32(8)
+		common := t.u32(4)
+		commonCount := t.u32(8)
 		own, ownCount := t.array(page, page+8)
 		for i := range count {
 			entry := t.u32(start + 4*i)

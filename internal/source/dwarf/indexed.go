@@ -201,7 +201,8 @@ const recordHead = 8
 // terminators, and cuts it off behind the last record. known are the addresses of
 // records that are certain; data starts with the first.
 func keepRecords(data []byte, o wire.Order, known []uint64, onlyKnown bool) []byte {
-	base, cies := known[0], map[uint64]bool{}
+	base := known[0]
+	cies := map[uint64]bool{}
 	end := uint64(0)
 	for at := uint64(0); ; {
 		isKnown := len(known) != 0 && known[0]-base == at
@@ -237,9 +238,11 @@ func recordAt(data []byte, o wire.Order, at uint64, cies map[uint64]bool) (size 
 	if len(rest) < recordHead {
 		return 0, false, false
 	}
-	length, idAt := uint64(o.U32(rest)), uint64(4)
+	length := uint64(o.U32(rest))
+	idAt := uint64(4)
 	if length == longLength && len(rest) >= 16 {
-		length, idAt = o.U64(rest[4:]), 12
+		length = o.U64(rest[4:])
+		idAt = 12
 	}
 	if length < 4 || length > uint64(len(rest))-idAt {
 		return 0, false, false

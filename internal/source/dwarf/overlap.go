@@ -75,7 +75,8 @@ func sortFuncs(funcs []rows.Func) {
 			kept--
 			funcs[to] = funcs[kept]
 		} else {
-			funcs[to], strays = strays[last], strays[:last]
+			funcs[to] = strays[last]
+			strays = strays[:last]
 		}
 	}
 }
@@ -94,7 +95,8 @@ func radixSort(funcs []rows.Func) {
 		}
 		total := 0
 		for digit, count := range next {
-			next[digit], total = total, total+count
+			next[digit] = total
+			total += count
 		}
 		for _, f := range from {
 			digit := f.Start >> shift & digitMask

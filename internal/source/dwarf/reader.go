@@ -79,7 +79,8 @@ func (r *reader) coverMoves(at, funcEnd uint64, frame *sframe.Frame) uint64 {
 	// The loop fills the rows in place and keeps its state in registers.
 	n := len(r.body.Rows)
 	list := slices.Grow(r.body.Rows, len(r.moves))[:n+len(r.moves)]
-	start, last := piece.Start, frame.CFA.Offset
+	start := piece.Start
+	last := frame.CFA.Offset
 	for _, move := range r.moves {
 		if offset := int32(move.CFAOffset); offset != last && at < funcEnd {
 			row := &list[n]

@@ -29,7 +29,8 @@ func (t *translator) reset(fde *cfi.FDE) {
 // translate sets frame to what the rules mean at pc, or names what no version
 // can say. If period is not 0, the answer depends on pc modulo it.
 func (t *translator) translate(frame *sframe.Frame, rules *cfi.Rules, pc uint64) (obstacle string, period int) {
-	t.pc, t.period = pc, 0
+	t.pc = pc
+	t.period = 0
 	obstacle = t.frame(frame, rules)
 	return obstacle, t.period
 }
@@ -42,7 +43,8 @@ func (t *translator) frame(f *sframe.Frame, rules *cfi.Rules) (obstacle string) 
 	if rules.CFA.Kind == cfi.Unspecified {
 		return reason.CFAUndefined
 	}
-	if obstacle = t.value(&f.CFA, rules.CFA, reason.CFAExpression); obstacle != "" {
+	obstacle = t.value(&f.CFA, rules.CFA, reason.CFAExpression)
+	if obstacle != "" {
 		return obstacle
 	}
 	if f.CFA.Base != sframe.Register {
@@ -51,10 +53,12 @@ func (t *translator) frame(f *sframe.Frame, rules *cfi.Rules) (obstacle string) 
 	if !isUntouched(rules.SP) && !t.isUsualSP(rules.SP, f.CFA) {
 		return reason.SPRule
 	}
-	if obstacle = t.saved(&f.RA, rules.RA, t.fde.ReturnColumn(), t.arch.RA, reason.RARule); obstacle != "" {
+	obstacle = t.saved(&f.RA, rules.RA, t.fde.ReturnColumn(), t.arch.RA, reason.RARule)
+	if obstacle != "" {
 		return obstacle
 	}
-	if obstacle = t.saved(&f.FP, rules.FP, t.arch.FP, t.arch.FP, reason.FPRule); obstacle != "" {
+	obstacle = t.saved(&f.FP, rules.FP, t.arch.FP, t.arch.FP, reason.FPRule)
+	if obstacle != "" {
 		return obstacle
 	}
 	// A reader would authenticate such an address without the PC, and fail.
@@ -78,15 +82,18 @@ func (t *translator) value(out *sframe.Rule, rule cfi.Rule, otherwise string) (o
 		*out = sframe.Rule{Base: sframe.CFA, Deref: true}
 	default:
 		v, period, ok := t.evaluator.Reduce(rule, t.pc)
-		if t.period = max(t.period, period); !ok {
+		t.period = max(t.period, period)
+		if !ok {
 			return otherwise
 		}
-		*out, offset = sframe.Rule{Base: sframe.Register, Deref: v.Deref, Reg: v.Reg}, v.Offset
+		*out = sframe.Rule{Base: sframe.Register, Deref: v.Deref, Reg: v.Reg}
+		offset = v.Offset
 		if v.FromCFA {
 			out.Base = sframe.CFA
 		}
 	}
-	if out.Offset = int32(offset); int64(out.Offset) != offset {
+	out.Offset = int32(offset)
+	if int64(out.Offset) != offset {
 		return reason.OffsetRange
 	}
 	return ""

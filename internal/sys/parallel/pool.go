@@ -83,7 +83,8 @@ func (p *Pool) Each(ctx context.Context, n int, work func(i int) error) error {
 // number of finished ones.
 func InOrder[T any](jobs, n int, work func(i int) T, report func(T)) {
 	const backlog = 4096
-	results, todo := make(chan chan T, backlog), make(chan func())
+	results := make(chan chan T, backlog)
+	todo := make(chan func())
 	for range min(jobs, n) {
 		go func() {
 			for task := range todo {

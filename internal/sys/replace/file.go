@@ -90,7 +90,8 @@ func (f *File) create() error {
 	if err != nil {
 		return failure("creating a file in "+f.dir, err)
 	}
-	f.file, f.name = file, name
+	f.file = file
+	f.name = name
 	names.live[name] = true
 	return nil
 }
@@ -182,7 +183,8 @@ func (f *File) giveName() error {
 	if err := step("linking the new file", func() error { return link(f.path(), name) }); err != nil {
 		return err
 	}
-	f.name, names.live[name] = name, true
+	f.name = name
+	names.live[name] = true
 	return nil
 }
 

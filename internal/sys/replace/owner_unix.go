@@ -13,7 +13,8 @@ func copyOwner(f *os.File, info fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
-	want, have := info.Sys().(*syscall.Stat_t), now.Sys().(*syscall.Stat_t)
+	want := info.Sys().(*syscall.Stat_t)
+	have := now.Sys().(*syscall.Stat_t)
 	if want.Uid == have.Uid && want.Gid == have.Gid {
 		return nil
 	}

@@ -57,7 +57,8 @@ func (w *Writer) Copy(off uint64, src io.ReaderAt, srcOff, size uint64) {
 	done := copyInKernel(w.dst, off, src, srcOff, size)
 	rest := Window{R: src, room: w.room}
 	err := rest.Scan(srcOff+done, size-done, WindowSize, 0, func(piece []byte, at uint64) { w.Put(off+done+at, piece) })
-	w.room, w.err = rest.room, cmp.Or(w.err, err)
+	w.room = rest.room
+	w.err = cmp.Or(w.err, err)
 }
 
 // Buffer is a file in memory.

@@ -25,7 +25,8 @@ func (w *Window) At(off, size, limit uint64) ([]byte, error) {
 			w.room = make([]byte, want)
 		}
 		n, err := w.R.ReadAt(w.room[:want], int64(off))
-		if w.buf, w.off = w.room[:n], off; uint64(n) < size {
+		w.buf, w.off = w.room[:n], off
+		if uint64(n) < size {
 			if errors.Is(err, io.EOF) {
 				err = io.ErrUnexpectedEOF
 			}

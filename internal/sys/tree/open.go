@@ -58,7 +58,8 @@ func OpenInput(name string) (*os.File, fs.FileInfo, error) {
 	// A copy that is written takes this mode, and is most likely a program.
 	err = cmp.Or(drain(spool, pipe), spool.Chmod(0o755))
 	info, statErr := spool.Stat()
-	if err = cmp.Or(err, statErr); err != nil {
+	err = cmp.Or(err, statErr)
+	if err != nil {
 		return nil, nil, errors.Join(WithoutPath(err), spool.Close())
 	}
 	return spool, info, nil

@@ -153,10 +153,12 @@ func (c *collector) add(name, resolved string, info fs.FileInfo) *File {
 	f := c.byInode[id]
 	if f == nil {
 		f = &File{Path: name, Size: info.Size(), info: info, all: c.seen}
-		c.byInode[id], c.files = f, append(c.files, f)
+		c.byInode[id] = f
+		c.files = append(c.files, f)
 	}
 	if !c.seen[resolved] {
-		c.seen[resolved], f.Real = true, append(f.Real, resolved)
+		c.seen[resolved] = true
+		f.Real = append(f.Real, resolved)
 	}
 	return f
 }

@@ -75,7 +75,8 @@ func Entry(a *arch.Arch) Code {
 // program headers of type PT_NULL.
 func Library(a *arch.Arch, text, ehFrame []byte, spare int) []byte {
 	const names = "\x00.text\x00.eh_frame\x00.shstrtab\x00"
-	textSize, ehSize := uint64(len(text)), uint64(len(ehFrame))
+	textSize := uint64(len(text))
+	ehSize := uint64(len(ehFrame))
 	textAt := elffile.AlignUp(elffile.HeaderSize+uint64(2+spare)*elffile.ProgSize, TextAddr)
 	ehAt := elffile.AlignUp(textAt+textSize, TextAddr)
 	ehAddr := ehAt - textAt + TextAddr
@@ -90,7 +91,10 @@ func Library(a *arch.Arch, text, ehFrame []byte, spare int) []byte {
 		{NameOff: 17, Type: elf.SHT_STRTAB, Off: ehAt + ehSize, Size: uint64(len(names))},
 	}
 	h := Header(a, elf.ET_DYN, min(len(progs), elffile.ManyProgs))
-	h.Shoff, h.Shentsize, h.Shnum, h.Shstrndx = elffile.AlignUp(ehAt+ehSize+uint64(len(names)), 8), elffile.SectionSize, 4, 3
+	h.Shoff = elffile.AlignUp(ehAt+ehSize+uint64(len(names)), 8)
+	h.Shentsize = elffile.SectionSize
+	h.Shnum = 4
+	h.Shstrndx = 3
 	if h.Phnum == elffile.ManyProgs {
 		sections[0].Info = uint32(len(progs))
 	}

@@ -30,7 +30,8 @@ func writeChart(path string, panels ...panel) {
 		}
 		for _, b := range p.bars {
 			y += lineHeight
-			length, color := b.value/longest*barWidth, map[bool]string{true: "#1f6fb2", false: "#a9b1ba"}[b.ours]
+			length := b.value / longest * barWidth
+			color := map[bool]string{true: "#1f6fb2", false: "#a9b1ba"}[b.ours]
 			fmt.Fprintf(&svg, "<text x='%d' y='%d' text-anchor='end'>%s</text>", labelWidth-8, y, b.label)
 			fmt.Fprintf(&svg, "<rect x='%d' y='%d' width='%.0f' height='15' fill='%s'/>", labelWidth, y-12, length, color)
 			fmt.Fprintf(&svg, "<text x='%.0f' y='%d'>%s</text>\n", labelWidth+length+6, y, fmt.Sprintf(p.format, b.value))

@@ -52,7 +52,8 @@ func table(flags, file string) []byte {
 
 func converting() panel {
 	table("", *large)
-	cp, otel := &contender{name: "cp", line: "cp " + *large + " out"}, &contender{name: "OpenTelemetry Extract (reads only)", line: "./otel " + *large}
+	cp := &contender{name: "cp", line: "cp " + *large + " out"}
+	otel := &contender{name: "OpenTelemetry Extract (reads only)", line: "./otel " + *large}
 	all := []*contender{
 		{name: "sframegen convert -o", line: convert + "-o out " + *large},
 		{name: "sframegen convert -o -j 1", line: convert + "-j 1 -o out " + *large},
@@ -69,7 +70,8 @@ func converting() panel {
 		fmt.Printf("| %s | %.0f | %.0f | %.0f | %.2f | %.2f |\n", c.name, c.wall, c.cpu, c.mib, c.wall/cp.wall, c.cpu/otel.cpu)
 		p.bars = append(p.bars, bar{c.name, c.cpu, strings.HasPrefix(c.name, "sframegen")})
 	}
-	start, small := &contender{line: "./sframegen --version"}, &contender{line: convert + "-o out /usr/bin/true"}
+	start := &contender{line: "./sframegen --version"}
+	small := &contender{line: convert + "-o out /usr/bin/true"}
 	race(10**rounds, start, small)
 	fmt.Printf("\nConverting /usr/bin/true takes %.1f ms, of which starting the process is %.1f.\n", small.wall, start.wall)
 	return p
@@ -77,24 +79,28 @@ func converting() panel {
 
 func verifying() {
 	output(convert + "-o converted " + *large)
-	ours, readelf := &contender{line: "./sframegen verify converted"}, &contender{line: "readelf --debug-dump=frames-interp --debug-dump=no-follow-links " + *large}
+	ours := &contender{line: "./sframegen verify converted"}
+	readelf := &contender{line: "readelf --debug-dump=frames-interp --debug-dump=no-follow-links " + *large}
 	race(5, ours, readelf)
 	fmt.Printf("\nVerifying takes %.0f ms, %.2f of the %.0f ms of readelf.\n", ours.wall, ours.wall/readelf.wall, readelf.wall)
 }
 
 func sizes() panel {
 	heading("Size", "Library", ".eh_frame and index", "v2", "v2 compact", "Ratio", "v3", "v3 compact", "Ratio")
-	p, means := panel{title: "Compact v2 table against the plain one", format: "%.2f"}, [2]float64{}
+	p := panel{title: "Compact v2 table against the plain one", format: "%.2f"}
+	means := [2]float64{}
 	for _, name := range []string{"libc.so.6", "libstdc++.so.6"} {
 		for _, machine := range []string{"x86_64", "aarch64", "s390x"} {
 			path := library(machine, name)
 			file := must(elf.Open(path))
 			fmt.Printf("| %s, %s | %d |", name, machine, file.Section(".eh_frame").Size+file.Section(".eh_frame_hdr").Size)
 			for i, format := range []string{"--format v2", "--format v3"} {
-				plain, compact := len(table(format, path)), len(table(format+" --compact", path))
+				plain := len(table(format, path))
+				compact := len(table(format+" --compact", path))
 				ratio := float64(compact) / float64(plain)
 				fmt.Printf(" %d | %d | %.2f |", plain, compact, ratio)
-				if means[i] += math.Log(ratio) / 6; i == 0 {
+				means[i] += math.Log(ratio) / 6
+				if i == 0 {
 					p.bars = append(p.bars, bar{name + ", " + machine, ratio, true})
 				}
 			}
@@ -111,7 +117,8 @@ func assembling() {
 	for _, format := range []string{"v2", "v3"} {
 		dir := *tools + "/" + format + "-x86_64/"
 		output(dir + "as -o plain.o " + *assembly)
-		without, with := &contender{line: dir + "as -o out " + *assembly}, &contender{line: dir + "as --gsframe -o gnu.o " + *assembly}
+		without := &contender{line: dir + "as -o out " + *assembly}
+		with := &contender{line: dir + "as --gsframe -o gnu.o " + *assembly}
 		ours := &contender{line: convert + "--format " + format + " -o out plain.o"}
 		race(*rounds, without, with, ours)
 		output("gcc -fno-use-linker-plugin -shared gnu.o -o gnu.so -B" + dir)
@@ -123,7 +130,9 @@ func assembling() {
 func lookups() {
 	heading("Lookup", "Table", "Lookup ns", "sframe_find_fre ns", "Speed-up")
 	for _, path := range []string{library("x86_64", "libc.so.6"), *large} {
-		text, random, pcs := must(elf.Open(path)).Section(".text"), rand.New(rand.NewPCG(1, 2)), make([]uint64, 1<<19)
+		text := must(elf.Open(path)).Section(".text")
+		random := rand.New(rand.NewPCG(1, 2))
+		pcs := make([]uint64, 1<<19)
 		for i := range pcs {
 			pcs[i] = text.Addr + random.Uint64N(text.Size)
 		}
@@ -135,10 +144,12 @@ func lookups() {
 				ns, want := timeLookups(section, pcs)
 				var got [2]uint64
 				var peer float64
-				if must(fmt.Sscan(output("./libsframe-"+kind[:2]+" table pcs"), &got[0], &got[1], &peer)); got != want {
+				must(fmt.Sscan(output("./libsframe-"+kind[:2]+" table pcs"), &got[0], &got[1], &peer))
+				if got != want {
 					log.Fatalf("%s %s: libsframe finds %v, we %v", path, kind, got, want)
 				}
-				ours, theirs = append(ours, ns), append(theirs, peer)
+				ours = append(ours, ns)
+				theirs = append(theirs, peer)
 			}
 			name, _, _ := strings.Cut(path[strings.LastIndexByte(path, '/')+1:], ".")
 			fmt.Printf("| %s, %s | %.0f | %.0f | %.1f |\n", name, kind, median(ours), median(theirs), median(theirs)/median(ours))
@@ -160,7 +171,8 @@ func timeLookups(s *sframe.Section, pcs []uint64) (ns float64, sums [2]uint64) {
 // synthetic writes a library of functions with nine rows each, in shuffled order.
 func synthetic(functions, cieSize int) {
 	const size = 64
-	a, random := arch.ForABI(uint8(sframe.AMD64)), rand.New(rand.NewPCG(3, 4))
+	a := arch.ForABI(uint8(sframe.AMD64))
+	random := rand.New(rand.NewPCG(3, 4))
 	e := synth.EHFrame{Arch: a}
 	cie := e.CIE("", a.RA, append(synth.Entry(a), slices.Repeat([]byte{0x83, 2}, cieSize/2)...))
 	for _, i := range random.Perm(functions) {

@@ -40,7 +40,8 @@ type contender struct {
 
 // race runs the contenders in turn, so that a busy moment costs all alike. They write to "out".
 func race(rounds int, contenders ...*contender) {
-	walls, cpus := make([][]float64, len(contenders)), make([][]float64, len(contenders))
+	walls := make([][]float64, len(contenders))
+	cpus := make([][]float64, len(contenders))
 	for round := -1; round < rounds; round++ {
 		for i, c := range contenders {
 			os.Remove("out")
@@ -48,7 +49,8 @@ func race(rounds int, contenders ...*contender) {
 			if round < 0 { // warms the cache. A child of ours would inherit our own peak memory.
 				args = append([]string{"/usr/bin/time", "-f", "%M", "-o", "peak"}, args...)
 			}
-			cmd, start := exec.Command(args[0], args[1:]...), time.Now()
+			cmd := exec.Command(args[0], args[1:]...)
+			start := time.Now()
 			if err := cmd.Run(); err != nil {
 				log.Fatalf("%s: %v", c.line, err)
 			}
@@ -61,7 +63,8 @@ func race(rounds int, contenders ...*contender) {
 		}
 	}
 	for i, c := range contenders {
-		c.wall, c.cpu = median(walls[i]), median(cpus[i])
+		c.wall = median(walls[i])
+		c.cpu = median(cpus[i])
 	}
 }
 
