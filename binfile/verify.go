@@ -18,6 +18,9 @@ import (
 type VerifyOptions struct {
 	// CrossCheck also asks a second reader of the CFI, which shares no code with the first.
 	CrossCheck bool
+	// Audit also holds the CFI against the instructions, in a linked x86-64 or AArch64
+	// file. The file then needs no table.
+	Audit bool
 	// AllFindings lists inexpressible and unjudged ranges too, not only wrong and missing ones.
 	AllFindings bool
 	// Waive names code whose wrong rows are known, and shall not fail the file. Each
@@ -32,9 +35,10 @@ type Verdict struct {
 	ABI     sframe.ABI
 	Version sframe.Version // 0 if there is no readable table
 
-	// Bytes of code. The code with CFI is right, wrong, missing or inexpressible.
+	// Bytes of code. The code with CFI is right, wrong, missing, inexpressible or corrected.
 	CFIBytes, RightBytes, WrongBytes, MissingBytes, InexpressibleBytes uint64
 	UnjudgedBytes                                                      uint64 // with a row, and no CFI to judge it by
+	CorrectedBytes                                                     uint64 // with a row that contradicts the CFI, and that the instructions prove
 	WaivedBytes                                                        uint64 // of the wrong ones
 	CodeBytes, CoveredCodeBytes                                        uint64 // of all code, without padding
 
@@ -43,6 +47,7 @@ type Verdict struct {
 	Findings   []Finding
 	Omitted    int         // findings that were counted, but are too many to list
 	CrossCheck *CrossCheck // if it was asked for
+	Mistakes   []Mistake   // in the CFI, by address, if an audit was asked for
 }
 
 // CrossCheck is the opinion of the second reader. It counts functions.
@@ -81,9 +86,10 @@ type Rule struct {
 }
 
 // Passed reports whether there is a table that breaks no rule, and has no wrong row that is not waived.
+// After an audit, the CFI must also have no mistake that fails.
 func (v *Verdict) Passed() bool {
 	isDisputed := v.CrossCheck != nil && slices.ContainsFunc(v.CrossCheck.Disputed, func(f Finding) bool { return !f.Waived })
-	return v.WrongBytes == v.WaivedBytes && len(v.Faults) == 0 && !isDisputed
+	return v.WrongBytes == v.WaivedBytes && len(v.Faults) == 0 && !isDisputed && !slices.ContainsFunc(v.Mistakes, Mistake.Fails)
 }
 
 // Verify holds the file's table, whoever made it, against the rules of the format
@@ -110,7 +116,11 @@ func (f *File) Verify(ctx context.Context, o *VerifyOptions) (*Verdict, error) {
 	names := budget.NewNames(f.info.Size())
 	for i, u := range content.units {
 		u.Names = names
-		if err := v.judge(ctx, u, tables[i]); err != nil {
+		err := v.judge(ctx, u, tables[i])
+		if err == nil && v.options.Audit {
+			err = v.audit(u)
+		}
+		if err != nil {
 			return nil, u.Failed(err)
 		}
 	}
@@ -137,7 +147,7 @@ func (v *verifier) readTables(units []input.Unit) []*program.Table {
 		tables[i] = table
 		v.Version = table.Parts[0].Version()
 	}
-	if v.Version == 0 && len(v.Faults) == 0 {
+	if v.Version == 0 && len(v.Faults) == 0 && !v.options.Audit {
 		v.Faults = append(v.Faults, "there is no SFrame table")
 	}
 	return tables
@@ -212,6 +222,7 @@ func (v *verifier) addCounts(result *check.Verdict) {
 	v.InexpressibleBytes += result.Inexpressible
 	v.UnjudgedBytes += result.Unjudged
 	v.WaivedBytes += result.Waived
+	v.CorrectedBytes += result.Corrected
 	v.CodeBytes += result.Code.Bytes
 	v.CoveredCodeBytes += result.Code.Covered
 }

@@ -1,4 +1,5 @@
-// Package convert makes SFrame tables from the CFI that a file already has.
+// Package convert makes SFrame tables from what a file already has: its CFI, Go's
+// table, and on request the instructions themselves.
 //
 // It takes linked ELF files, objects and GNU archives of x86-64, AArch64 and
 // s390x, and reads Mach-O files for a bare table. Code whose rules the format
@@ -35,6 +36,9 @@ type Options struct {
 	// Compact joins and shares rows, so that an FDE is no longer one function.
 	// It needs version 2 or 3, and a linked file.
 	Compact bool
+	// Infer also gives rows to code without CFI, and corrects CFI, where the instructions
+	// prove a row. That works in linked x86-64 and AArch64 files; others get a warning.
+	Infer bool
 	// KeepExisting refuses a file that has a table, instead of replacing that.
 	KeepExisting bool
 	// MoveHeaders allows the layouts of [elfwrite.Options.MoveHeaders] where there is no other room.
@@ -118,7 +122,7 @@ func (c *Converter) open(src io.ReaderAt, size int64) (*source.File, error) {
 }
 
 func (c *Converter) tableOptions() generate.Options {
-	return generate.Options{Version: c.options.Version, Compact: c.options.Compact}
+	return generate.Options{Version: c.options.Version, Compact: c.options.Compact, Infer: c.options.Infer}
 }
 
 // build makes the table of f. It returns a Report with an error only if nothing is expressible.

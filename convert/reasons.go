@@ -19,6 +19,9 @@ const (
 	SkipOverlap       = reason.Overlap
 	SkipUnknownStub   = reason.UnknownStub
 	SkipNoEncoding    = reason.NoEncoding
+	SkipUnproved      = reason.Unproved
+	SkipData          = reason.Data
+	SkipWrongCFI      = reason.WrongCFI
 )
 
 // Why a sound file is left alone: the values of a [Refusal]'s Reason.

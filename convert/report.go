@@ -26,7 +26,8 @@ type Report struct {
 	CoveredCodeBytes uint64 // of those, with a row
 
 	// Origins divides the bytes that have a row by the evidence for it: "cfi",
-	// "compact-unwind" or "plt". It has no entry for an origin without any.
+	// "compact-unwind", "plt", "go", "inferred", or "corrected" where an inferred row
+	// replaces that of the CFI. It has no entry for an origin without any.
 	Origins map[string]uint64
 
 	Addr      uint64 // of the table
@@ -59,7 +60,7 @@ func (c *Converter) newReport(f *source.File, result *generate.Result) *Report {
 	cfi := result.CFI()
 	r := &Report{
 		Kind: string(f.Kind), ABI: sframe.ABI(f.Arch.ABI), Version: c.options.Version,
-		Functions: cfi.Functions, FDEs: result.Table.NumFuncs(), CFISize: described.Size,
+		Functions: len(described.Funcs), FDEs: result.Table.NumFuncs(), CFISize: described.Size,
 		CFIBytes: cfi.Bytes, CoveredBytes: cfi.Covered, V3Bytes: cfi.CoveredInV3, StubBytes: result.Origins[rows.PLT].Covered,
 		CodeBytes: result.CodeBytes, CoveredCodeBytes: result.CoveredCodeBytes, Origins: result.CoveredByOrigin(),
 		Warnings: result.Warnings,

@@ -26,7 +26,7 @@ const (
 // canBeLoader reports whether another program could name this file as its interpreter.
 func (l *linked) canBeLoader() bool {
 	_, needsLibraries := l.dynamic[elf.DT_NEEDED]
-	return l.in.Header.Entry != 0 && !needsLibraries
+	return l.in.Header.Entry != 0 && !needsLibraries && !l.in.HasGoCode()
 }
 
 // isSurelyLoader reports whether the file is not also a program in its own right.

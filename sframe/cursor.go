@@ -77,6 +77,7 @@ type Cursor struct {
 	regs          Registers
 	returnAddress bool
 	depth         int
+	switches      int // to a lower stack
 	end           End
 	buf           [16]byte
 }
@@ -88,6 +89,7 @@ func (c *Cursor) Reset(abi ABI, target Target, regs *Registers) {
 	c.regs = *regs
 	c.returnAddress = false
 	c.depth = 1
+	c.switches = 0
 	c.end = NotEnded
 }
 
@@ -162,10 +164,21 @@ func (c *Cursor) unwind(caller *Registers) (interrupted bool, end End) {
 	if caller.PC == 0 {
 		return false, EndOutermost
 	}
+	if c.switchesStack(&row.Frame, sp, callerSP) {
+		c.switches++
+		return false, NotEnded
+	}
 	if callerSP < sp || callerSP == sp && c.returnAddress {
 		return false, EndNoProgress
 	}
 	return false, NotEnded
+}
+
+// switchesStack reports whether the frame pointer leads to another stack at a lower
+// address, as it can where Go calls C. A walk gets few of these, so a loop still ends.
+func (c *Cursor) switchesStack(frame *Frame, sp, callerSP uint64) bool {
+	const maxSwitches, smallestStack = 4, 4096
+	return frame.CFA.Reg == c.arch.FP && callerSP < sp && sp-callerSP >= smallestStack && c.switches < maxSwitches
 }
 
 // apply evaluates a frame's rules, all against the current state.

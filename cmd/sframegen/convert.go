@@ -19,7 +19,7 @@ import (
 func convertCommand() command {
 	return command{
 		name: "convert", args: "FILE...", minArgs: 1, summary: "add an SFrame table to programs, libraries, objects and archives",
-		about: `Makes a table from each file's .eh_frame and .debug_frame and puts it into the file,
+		about: `Makes a table from each file's .eh_frame, .debug_frame and Go table and puts it into the file,
 in place of any that it has. Without -o the file is replaced, wholly or not at all, and keeps
 its owner, mode, modification time, attributes and hard links. Code that the format cannot
 describe is left out and reported.
@@ -29,12 +29,14 @@ v2 is for glibc, LLVM and binutils 2.45 or later. v3 is for the Linux unwinder a
 		examples: []example{
 			{"convert -o ls.out /usr/bin/ls", "write a converted copy"},
 			{"convert -r --format v3 --compact build/root", "convert a whole tree with the smallest tables"},
+			{"convert --infer --format v3 libx265.so.199", "cover hand-written assembly too"},
 			{"convert --raw -o app.sframe --arch arm64 app.dylib", "write the bare table of a Mach-O file"},
 		},
 		define: func(flags *pflag.FlagSet) runner {
 			c := &converter{options: convert.Options{Version: sframe.V2}}
 			formatFlag(flags, &c.options.Version, "write v1, v2 or v3")
 			flags.BoolVar(&c.options.Compact, "compact", false, "join and share rows for a smaller table; for linked files")
+			flags.BoolVar(&c.options.Infer, "infer", false, "prove rows from the instructions where the CFI is missing or wrong; for linked x86-64 and AArch64 files")
 			flags.BoolVar(&c.read.raw, "raw", false, "write the bare section to OUT instead of an ELF file")
 			flags.BoolVar(&c.options.KeepExisting, "keep-existing", false, "skip files that have a table")
 			flags.BoolVar(&c.options.MoveHeaders, "move-headers", false, "where there is no other room, move the program headers; perf may then lose a library's frames, and a program must not be stripped")
@@ -88,7 +90,7 @@ func (c *converter) run(a *app, args []string) error {
 	}
 	figures := fmt.Sprintf("%s of CFI covered, %+d bytes", percent(c.total.covered, c.total.cfi), c.total.growth) +
 		when(c.target.DryRun, " (dry run)") + v3Hint(c.total.v3Gain, c.code.Bytes)
-	c.summarise(a, when(c.total.cfi != 0, figures))
+	c.summarise(a, when(c.total.cfi != 0 || c.total.growth != 0, figures))
 	return nil
 }
 

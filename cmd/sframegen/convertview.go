@@ -9,6 +9,7 @@ import (
 	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/rows"
 )
 
 type convertResult struct {
@@ -101,6 +102,8 @@ func (r *convertResult) print(a *app) {
 
 func (r *convertResult) summary() string {
 	line := r.beside(r.CoveredBytes, r.CFIBytes) + ", "
+	inferred := r.Origins[rows.Inferred.String()] + r.Origins[rows.Corrected.String()]
+	line += when(inferred != 0, count(inferred, "byte")+" inferred, ")
 	line += when(r.Members != 0, count(r.Members, "member")+", ")
 	line += fmt.Sprintf("%s, %s table of %s", count(r.Functions, "function"), r.Format, byteSize(r.TableSize))
 	line += when(r.raw, " for address "+r.Address.String())

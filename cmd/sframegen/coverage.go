@@ -14,7 +14,7 @@ import (
 
 // There are two measures of coverage. The share of the CFI says how much of what
 // the file describes has reached the table. The share of all code says what a
-// profiler will get, and comes first: for a Go program they are 100% and under 1%.
+// profiler will get, and comes first: for a program built without CFI they are 100% and under 1%.
 
 // codeShare is the part of a result that says how much of all code has a row.
 type codeShare struct {

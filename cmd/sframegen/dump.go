@@ -100,6 +100,7 @@ type dumpedFDE struct {
 type dumpedRow struct {
 	Offset uint32 `json:"offset"`
 	*rules
+	Inferred bool `json:"inferred,omitempty"`
 }
 
 func (t shown) describe(f sframe.Func) dumpedFDE {
@@ -142,7 +143,7 @@ func dumpPart(a *app, path string, t shown, part program.Part, chosen []program.
 		}
 		d := t.describe(f)
 		for _, row := range rows {
-			d.Rows = append(d.Rows, dumpedRow{row.Offset, frameRules(part.ABI(), row.Frame)})
+			d.Rows = append(d.Rows, dumpedRow{row.Offset, frameRules(part.ABI(), row.Frame), t.isInferred(f.Start+uint64(row.Offset), &row.Frame)})
 		}
 		if !asJSON {
 			d.print(a)
@@ -177,10 +178,11 @@ func (d dumpedFDE) print(a *app) {
 		} else {
 			a.printf("  %016x  ", uint64(d.Start)+uint64(row.Offset))
 		}
+		mark := when(row.Inferred, "  (inferred)")
 		if row.Outermost {
-			a.printf("%s\n", row.rules)
+			a.printf("%s%s\n", row.rules, mark)
 		} else {
-			a.printf("%-11s %-11s %s%s\n", row.CFA, row.FP, row.RA, when(row.SignedRA, "[s]"))
+			a.printf("%-11s %-11s %s%s%s\n", row.CFA, row.FP, row.RA, when(row.SignedRA, "[s]"), mark)
 		}
 	}
 	a.printf("\n")

@@ -60,7 +60,7 @@ func (a *address) Set(s string) error {
 
 // optionFlags turns the options that the library's errors name into our flags.
 var optionFlags = strings.NewReplacer(
-	"Options.MoveHeaders", "--move-headers", "Options.Compact", "--compact", "Options.Arch", "--arch", "Converter.Table", "--raw -o",
+	"Options.MoveHeaders", "--move-headers", "Options.Infer", "convert --infer", "Options.Compact", "--compact", "Options.Arch", "--arch", "Converter.Table", "--raw -o",
 )
 
 func inFlagTerms(err error) string { return optionFlags.Replace(err.Error()) }

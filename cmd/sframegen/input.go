@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"sync"
 
 	"github.com/spf13/pflag"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/sframegen/sframegen/internal/generate"
 	"github.com/sframegen/sframegen/internal/input"
 	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/source"
 	"github.com/sframegen/sframegen/internal/sys/parallel"
 	"github.com/sframegen/sframegen/internal/sys/tree"
 	"github.com/sframegen/sframegen/sframe"
@@ -81,7 +83,12 @@ func (r *readFlags) openUnits(path string) ([]input.Unit, error) {
 // shown is a table to show. Its unit is empty for a bare section.
 type shown struct {
 	input.Unit
-	table *program.Table
+	table      *program.Table
+	provenance func() *source.Provenance // nil for a bare table
+}
+
+func (t shown) isInferred(pc uint64, frame *sframe.Frame) bool {
+	return t.provenance != nil && t.provenance().IsInferred(pc, frame)
 }
 
 func (t shown) isBare() bool { return t.File == nil }
@@ -103,7 +110,7 @@ func (r *readFlags) tables(a *app, path string) ([]shown, error) {
 	}
 	var all []shown
 	for _, u := range units {
-		t := shown{Unit: u}
+		t := shown{Unit: u, provenance: sync.OnceValue(u.NewProvenance)}
 		switch {
 		case u.Kind == program.MachO:
 			t.table, _, err = generate.InMemory(a.ctx, u.File, generate.Options{Version: sframe.V3})

@@ -56,6 +56,7 @@ type answer struct {
 	InV3          bool       `json:"in_v3,omitempty"`
 	FDE           *dumpedFDE `json:"fde,omitempty"`
 	Row           *rules     `json:"row,omitempty"`
+	Inferred      bool       `json:"inferred,omitempty"`
 	CallSitesOnly bool       `json:"call_sites_only,omitempty"`
 }
 
@@ -154,6 +155,7 @@ func (p place) answer(query string) answer {
 	switch {
 	case found:
 		r.FDE = new(p.describe(f))
+		r.Inferred = p.isInferred(p.addr, &row.Frame)
 		r.Row = claimRules(p.table.Parts[0].ABI(), &check.Claim{Frame: row.Frame, Signal: f.Signal, KeyB: f.KeyB})
 	case !p.isBare():
 		r.Reason, r.InV3 = check.WhyNoRow(p.File, p.table.Parts[0].Version(), p.addr)
@@ -169,7 +171,7 @@ func (r answer) String() string {
 	if !r.Found {
 		return line + ": no row" + when(r.Reason != "", " ("+r.Reason+when(r.InV3, "; v3 covers it")+")")
 	}
-	return line + ": " + r.Row.String() + when(r.CallSitesOnly, "  (compact unwind: exact at call sites, not in prologues and epilogues)")
+	return line + ": " + r.Row.String() + when(r.Inferred, "  (inferred)") + when(r.CallSitesOnly, "  (compact unwind: exact at call sites, not in prologues and epilogues)")
 }
 
 // resolve prefers a symbol to a word that is also hex, such as "add".

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/spf13/pflag"
 
 	"github.com/sframegen/sframegen/internal/check"
@@ -8,6 +10,7 @@ import (
 	"github.com/sframegen/sframegen/internal/input"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/internal/rows"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -127,6 +130,8 @@ func (m *measurer) measure(a *app, u input.Unit) (*figures, error) {
 			return nil, err
 		}
 		versions = []sframe.Version{own.Parts[0].Version()}
+	case reason.Of(noRows) == reason.NoCFI && u.InferableBytes() != 0:
+		return nil, fmt.Errorf("%w, for %s of its %s of code", noRows, byteSize(u.InferableBytes()), byteSize(u.CodeBytes()))
 	case noRows != nil:
 		return nil, noRows
 	}
@@ -148,8 +153,9 @@ func (m *measurer) measure(a *app, u input.Unit) (*figures, error) {
 			return nil, err
 		}
 		t := newTableFigures(measured, code, version, own == nil)
-		compact := generate.Options{Version: version, Compact: true}
-		if noRows == nil && compact.Check(u.Kind) == nil {
+		isInferred := measured.Origins[rows.Inferred.String()] != 0
+		compact := generate.Options{Version: version, Compact: true, Infer: isInferred}
+		if (noRows == nil || isInferred) && compact.Check(u.Kind) == nil {
 			smaller, _, err := generate.InMemory(a.ctx, u.File, compact)
 			if err != nil {
 				return nil, err

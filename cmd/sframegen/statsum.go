@@ -15,6 +15,7 @@ type figures struct {
 	CFISize       uint64         `json:"cfi_size"`
 	CFISource     string         `json:"cfi_source"`
 	WithoutCFI    loss           `json:"without_cfi"`
+	Inferable     uint64         `json:"inferable_bytes"`
 	CallSitesOnly bool           `json:"call_sites_only,omitempty"`
 	Tables        []tableFigures `json:"tables"`
 }
@@ -44,7 +45,7 @@ type tableFigures struct {
 func newFigures(code *check.Code, callSitesOnly bool) *figures {
 	return &figures{
 		Functions: code.Functions, CodeBytes: code.Bytes, PaddingBytes: code.Padding, CFISize: code.CFISize,
-		CFISource: code.CFISource, WithoutCFI: loss(code.WithoutCFI), CallSitesOnly: callSitesOnly,
+		CFISource: code.CFISource, WithoutCFI: loss(code.WithoutCFI), Inferable: code.Inferable, CallSitesOnly: callSitesOnly,
 	}
 }
 
@@ -71,6 +72,7 @@ func (f *figures) add(other *figures, from string) {
 	f.CodeBytes += other.CodeBytes
 	f.PaddingBytes += other.PaddingBytes
 	f.CFISize += other.CFISize
+	f.Inferable += other.Inferable
 	f.CallSitesOnly = f.CallSitesOnly || other.CallSitesOnly
 	f.WithoutCFI.Reason = other.WithoutCFI.Reason
 	(*check.Loss)(&f.WithoutCFI).Add(located(check.Loss(other.WithoutCFI), from))

@@ -70,6 +70,9 @@ func (f *figures) print(a *app) {
 	}
 	printFigure(a, "  padding", byteSize(f.PaddingBytes), "")
 	printFigure(a, "  without CFI", byteSize(f.WithoutCFI.Bytes), f.WithoutCFI.examples())
+	if f.Inferable != 0 {
+		printFigure(a, "    --infer", byteSize(f.Inferable), "of that can be inferred; v2 may express less of it than v3")
+	}
 	for _, t := range f.Tables {
 		t.print(a, source)
 	}

@@ -75,6 +75,7 @@ type tracedFrame struct {
 	Function      symbolName `json:"function,omitempty"`
 	Offset        uint64     `json:"offset,omitempty"`
 	Generated     bool       `json:"generated"`
+	Inferred      bool       `json:"inferred,omitempty"`
 }
 
 func traceCore(a *app, path string, options trace.Options) (*traceResult, error) {
@@ -92,7 +93,7 @@ func traceCore(a *app, path string, options trace.Options) (*traceResult, error)
 	for _, t := range threads {
 		thread := tracedThread{ID: t.ID, Signal: t.Signal, End: t.End.String()}
 		for _, f := range t.Frames {
-			frame := tracedFrame{address(f.PC), f.IsReturnAddress, text(f.Module), nil, symbolName(f.Symbol), f.Offset, f.Generated}
+			frame := tracedFrame{address(f.PC), f.IsReturnAddress, text(f.Module), nil, symbolName(f.Symbol), f.Offset, f.Generated, f.Inferred}
 			if f.Module != "" {
 				frame.Address = new(address(f.Addr))
 			}
@@ -111,7 +112,7 @@ func (r *traceResult) print(a *app) {
 			if f.Address != nil {
 				a.printf(" in %s+%s", f.Module, f.Address)
 			}
-			a.printf("%s\n", when(f.Generated, " (generated)"))
+			a.printf("%s%s\n", when(f.Generated, " (generated)"), when(f.Inferred, " (inferred)"))
 		}
 		a.printf("  end: %s\n", t.End)
 	}

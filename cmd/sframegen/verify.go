@@ -24,11 +24,13 @@ a table.`,
 		examples: []example{
 			{"verify ls.out", "check a table"},
 			{"verify -r --cross-check --min-coverage 99 build/root", "check a tree with two evaluators"},
+			{"verify --audit libcrypto.so.3", "find mistakes in hand-written CFI"},
 			{"verify --waive .plt.got built-with-gsframe", "check GNU's table but for ld's known mistake"},
 		},
 		define: func(flags *pflag.FlagSet) runner {
 			v := &verifier{}
 			flags.BoolVar(&v.options.CrossCheck, "cross-check", false, "also ask delve's evaluator, which shares no code with ours")
+			flags.BoolVar(&v.options.Audit, "audit", false, "also report where the instructions prove the CFI wrong; the file needs no table")
 			flags.StringArrayVar(&v.options.Waive, "waive", nil,
 				"let known wrong rows pass in `CODE`: a section, a symbol (both may be globs) or START-END in hex; may be repeated")
 			coverageFlags(flags, &v.minCoverage, &v.minCodeCoverage)
@@ -64,7 +66,7 @@ func (v *verifier) run(a *app, args []string) error {
 		return err
 	}
 	v.summarise(a, when(v.tables != 0, describeBytes(v.total)))
-	if v.Recursive && v.tables == 0 {
+	if v.Recursive && v.tables == 0 && !v.options.Audit {
 		a.note("warning: no SFrame table was found in any file, so nothing was verified")
 	}
 	return nil
@@ -85,7 +87,10 @@ func (v *verifier) file(a *app, in openFile) (result, error) {
 		return nil, err
 	}
 	r := newVerifyResult(verdict, v.verbose)
-	r.Message = v.minCoverage.missedBy(r.Right, r.CFI)
+	if v.options.Audit {
+		r.Audit = newAuditResult(verdict)
+	}
+	r.Message = v.minCoverage.missedBy(r.Right+r.Corrected, r.CFI)
 	r.found = !verdict.Passed() || r.Message != ""
 	r.Outcome = outcomePassed
 	if r.found {
@@ -113,7 +118,7 @@ func (v *verifier) whyPassOver(in openFile) error {
 	if kind != program.Archive {
 		err = units[0].CheckDescribed()
 	}
-	if err == nil && v.minCoverage.percent == 0 {
+	if err == nil && v.minCoverage.percent == 0 && !v.options.Audit {
 		err = reason.Refuse(reason.NoTable, "no SFrame table")
 	}
 	return err

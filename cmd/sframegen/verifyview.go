@@ -31,11 +31,13 @@ type verifyResult struct {
 	codeShare
 	Coverage float64 `json:"coverage"`
 	judged
+	Corrected  uint64       `json:"corrected_bytes,omitempty"`
 	Waived     uint64       `json:"waived_bytes,omitempty"`
 	Faults     []text       `json:"faults"`
 	Findings   []finding    `json:"findings"`
 	Omitted    int          `json:"omitted,omitempty"`
 	CrossCheck *crossResult `json:"cross_check,omitempty"`
+	Audit      *auditResult `json:"audit,omitempty"`
 
 	verbose bool
 }
@@ -68,9 +70,9 @@ func newVerifyResult(v *binfile.Verdict, verbose bool) *verifyResult {
 		outcome: outcome{Warnings: texts(v.Warnings)},
 		Kind:    v.Kind, Machine: v.ABI.String(), Format: when(v.Version != 0, v.Version.String()),
 		codeShare: shareOf(check.Coverage{Bytes: v.CodeBytes, Covered: v.CoveredCodeBytes}),
-		Coverage:  ratio(v.RightBytes, v.CFIBytes),
+		Coverage:  ratio(v.RightBytes+v.CorrectedBytes, v.CFIBytes),
 		judged:    judged{v.CFIBytes, v.RightBytes, v.WrongBytes, v.MissingBytes, v.InexpressibleBytes, v.UnjudgedBytes},
-		Waived:    v.WaivedBytes, Faults: texts(v.Faults), Findings: []finding{}, Omitted: v.Omitted, verbose: verbose,
+		Corrected: v.CorrectedBytes, Waived: v.WaivedBytes, Faults: texts(v.Faults), Findings: []finding{}, Omitted: v.Omitted, verbose: verbose,
 	}
 	place := func(f binfile.Finding) span {
 		return spanOf(input.Place{Member: f.Member, Section: f.Section, Function: f.Function, Start: f.Start, End: f.End})
@@ -88,7 +90,14 @@ func newVerifyResult(v *binfile.Verdict, verbose bool) *verifyResult {
 }
 
 func (r *verifyResult) print(a *app) {
-	a.printf("%s: %s, %s%s; %s\n", r.File, r.Outcome, when(r.Format != "", r.Format+", "), r.beside(r.Right, r.CFI), describeBytes(check.Bytes(r.judged)))
+	if r.Audit != nil && r.Format == "" {
+		a.printf("%s: %s, no table\n", r.File, r.Outcome)
+	} else {
+		a.printf("%s: %s, %s%s; %s\n", r.File, r.Outcome, when(r.Format != "", r.Format+", "), r.beside(r.Right+r.Corrected, r.CFI), describeBytes(check.Bytes(r.judged)))
+	}
+	if r.Corrected != 0 {
+		a.printf("  corrected: in %s the CFI is wrong, and the table has the inferred row; --audit lists them\n", count(r.Corrected, "byte"))
+	}
 	if r.Waived != 0 {
 		a.printf("  waived: %s of the wrong ones\n", count(r.Waived, "byte"))
 	}
@@ -116,6 +125,9 @@ func (r *verifyResult) print(a *app) {
 				a.printf("  delve disagrees on %s at %s%s\n    table: %s\n", m.Differs, m.span, when(m.Waived, " (waived)"), m.Table)
 			}
 		}
+	}
+	if r.Audit != nil {
+		r.Audit.print(a, &lines)
 	}
 	lines.finish(a, r.Omitted)
 }

@@ -67,3 +67,7 @@ func (n *Names) Take(name string) string {
 // Findings returns how many findings of one kind are worth keeping for this many
 // functions with this much code. The rest are only counted.
 func Findings(functions int, codeBytes uint64) int { return 64 + 2*functions + int(codeBytes/64) }
+
+// Steps returns how many instructions may be followed to prove the rows of this
+// much code. Compilers' code takes about one for each byte.
+func Steps(codeBytes uint64) int64 { return 1<<12 + 16*int64(codeBytes) }

@@ -6,7 +6,9 @@ import (
 
 	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/rows/gaps"
+	"github.com/sframegen/sframegen/internal/source/inferred"
 )
 
 // Judging walks the table and the CFI side by side. At each step both say what
@@ -16,12 +18,13 @@ import (
 // shard judges a run of functions, and the gaps behind them.
 type shard struct {
 	Verdict
-	survey *gaps.Survey
-	waived program.Ranges
-	last   Finding // kept or not
-	isKept bool
-	room   map[Kind]int // for more findings
-	lost   []lostBytes
+	survey      *gaps.Survey
+	waived      program.Ranges
+	corrections *inferred.Source
+	last        Finding // kept or not
+	isKept      bool
+	room        map[Kind]int // for more findings
+	lost        []lostBytes
 }
 
 // lostBytes is how much of one function has no right row for one reason.
@@ -50,7 +53,8 @@ func (v *shard) compare(p *program.Program, x *index, truths *truthCursor, from,
 	for pc, segmentEnd := codeAfter(p, from); pc < to; {
 		truth, truthEnd := truths.at(pc)
 		claim, claimEnd := table.at(pc)
-		end := min(truthEnd, claimEnd, segmentEnd, to)
+		proved, provedEnd := v.corrections.At(pc)
+		end := min(truthEnd, claimEnd, provedEnd, segmentEnd, to)
 		isWaived := false
 		if r := v.waived.Next(pc); r != nil && r.Start <= pc {
 			isWaived = true
@@ -63,6 +67,8 @@ func (v *shard) compare(p *program.Program, x *index, truths *truthCursor, from,
 		}
 		switch {
 		case claim == nil && truth == nil:
+		case claim == nil && proved != nil && whyInexpressible(p.Arch, x.layout, &Truth{Claim: Claim{Frame: proved.Frame}, Beyond: proved.Reason}) != "":
+			v.note(&v.Inexpressible, Finding{Kind: Inexpressible, Start: pc, End: end, Reason: reason.WrongCFI, CFI: truth})
 		case claim == nil:
 			if why := whyInexpressible(p.Arch, x.layout, truth); why != "" {
 				v.note(&v.Inexpressible, Finding{Kind: Inexpressible, Start: pc, End: end, Reason: why, CFI: truth})
@@ -78,6 +84,8 @@ func (v *shard) compare(p *program.Program, x *index, truths *truthCursor, from,
 			}
 		case truth.supports(p.Arch, claim, x.layout.Signal):
 			v.Right += end - pc
+		case proved != nil && proved.Reason == "" && proved.Frame == claim.Frame:
+			v.Corrected += end - pc
 		default:
 			v.note(&v.Wrong, Finding{Kind: Wrong, Start: pc, End: end, Waived: isWaived, CFI: truth, Table: claim})
 			if isWaived {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sframegen/sframegen/internal/flow"
 	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/reason"
@@ -73,7 +74,8 @@ type Code struct {
 	Functions      int
 	CFISize        uint64
 	CFISource      string
-	WithoutCFI     Loss // padding aside
+	WithoutCFI     Loss   // padding aside
+	Inferable      uint64 // of those bytes, with a row that the instructions prove
 }
 
 // MeasureCode finds the code that has no CFI.
@@ -98,6 +100,7 @@ func MeasureCode(f *source.File) (*Code, error) {
 		}
 	}
 	c.WithoutCFI = newLoss(f.Program, reason.NoCFI, lost)
+	c.Inferable = f.InferableBytes()
 	return c, nil
 }
 
@@ -122,7 +125,7 @@ func MeasureTable(ctx context.Context, file *source.File, t *program.Table) (*Fi
 	}
 	x := newIndex(t)
 	f := &Figures{Bytes: v.Bytes, Size: t.Size, Unpadded: v.Code, CoveredCode: x.coveredIn(file.Text)}
-	f.Origins, err = coveredByOrigin(file, x)
+	f.Origins, err = coveredByOrigin(file, x, v)
 	if err != nil {
 		return nil, err
 	}
@@ -144,7 +147,7 @@ func MeasureTable(ctx context.Context, file *source.File, t *program.Table) (*Fi
 }
 
 // coveredByOrigin divides the bytes that have a row by the source that describes them.
-func coveredByOrigin(f *source.File, x *index) (map[string]uint64, error) {
+func coveredByOrigin(f *source.File, x *index, v *Verdict) (map[string]uint64, error) {
 	all, err := f.Rows()
 	if err != nil {
 		return nil, err
@@ -164,7 +167,33 @@ func coveredByOrigin(f *source.File, x *index) (map[string]uint64, error) {
 			covered[rows.Origin(origin).String()] = n
 		}
 	}
+	if v.Corrected != 0 {
+		covered[rows.CFI.String()] -= v.Corrected
+		covered[rows.Corrected.String()] = v.Corrected
+	}
+	if n := inferredBytes(f, x); n != 0 {
+		covered[rows.Inferred.String()] = n
+	}
 	return covered, nil
+}
+
+// inferredBytes counts the code that has a row, and only its instructions to bear that out.
+func inferredBytes(f *source.File, x *index) uint64 {
+	survey, err := f.Survey()
+	if err != nil || f.CheckProvable() != nil || x.coveredIn(flow.WithoutStubs(f.Program, survey.Bare)) == 0 {
+		return 0
+	}
+	gaps, err := f.Inferred()
+	if err != nil {
+		return 0
+	}
+	var proved program.Ranges
+	for s := gaps.Next(0); s != nil; s = gaps.Next(s.End) {
+		if s.Reason == "" {
+			proved = append(proved, program.Range{Start: s.Start, End: s.End})
+		}
+	}
+	return x.coveredIn(proved)
 }
 
 func (f *Figures) countWidths(part *program.Part) {

@@ -7,6 +7,7 @@ import (
 	"github.com/sframegen/sframegen/internal/check/crosscheck"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/source"
+	"github.com/sframegen/sframegen/internal/source/inferred"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -45,13 +46,14 @@ func (b *Bytes) Add(other Bytes) {
 // Verdict is the result of Verify.
 type Verdict struct {
 	Bytes
-	Faults   []string // broken rules of the container
-	Warnings []string
-	Findings []Finding // by address
-	Waived   uint64    // of the wrong bytes
-	Omitted  int       // findings that were only counted, because there are so many
-	Cross    *crosscheck.Result
-	Code     Coverage
+	Faults    []string // broken rules of the container
+	Warnings  []string
+	Findings  []Finding // by address
+	Corrected uint64    // bytes whose row contradicts the CFI, and is proved by the instructions
+	Waived    uint64    // of the wrong bytes
+	Omitted   int       // findings that were only counted, because there are so many
+	Cross     *crosscheck.Result
+	Code      Coverage
 }
 
 // Coverage is the share of all code, padding apart, that has a row which is not known to be wrong.
@@ -78,7 +80,20 @@ func Verify(ctx context.Context, f *source.File, t *program.Table, o Options) (*
 	return v, err
 }
 
+// verify asks the instructions only where the table and the CFI differ, since that takes far longer.
 func verify(ctx context.Context, f *source.File, t *program.Table, o Options) (*Verdict, []lostBytes, error) {
+	v, lost, err := judge(ctx, f, t, o, &inferred.Source{})
+	if err != nil || v.Wrong+v.Missing == 0 || t.Size == 0 || f.CheckProvable() != nil {
+		return v, lost, err
+	}
+	audit, err := f.Audit()
+	if err != nil || len(audit.Mistakes) == 0 {
+		return v, lost, err
+	}
+	return judge(ctx, f, t, o, audit.Corrections)
+}
+
+func judge(ctx context.Context, f *source.File, t *program.Table, o Options, corrections *inferred.Source) (*Verdict, []lostBytes, error) {
 	p := f.Program
 	described, err := f.Described()
 	if err != nil {
@@ -114,9 +129,10 @@ func verify(ctx context.Context, f *source.File, t *program.Table, o Options) (*
 		}
 		shards[i].survey = survey
 		shards[i].waived = o.Waived
+		shards[i].corrections = corrections
 		shards[i].compare(p, x, newTruthCursor(p.Arch, described, funcs), from, to)
 		if second != nil {
-			shards[i].Cross = second.Check(funcs, x.cursor(from).frameAt)
+			shards[i].Cross = second.Check(funcs, withoutCorrections(x.cursor(from).frameAt, corrections))
 		}
 		return nil
 	})
@@ -127,7 +143,8 @@ func verify(ctx context.Context, f *source.File, t *program.Table, o Options) (*
 	for i := range shards {
 		s := &shards[i]
 		v.Add(s.Bytes)
-		v.Code.Covered += s.Right + s.Code.Covered
+		v.Code.Covered += s.Right + s.Corrected + s.Code.Covered
+		v.Corrected += s.Corrected
 		v.Findings = append(v.Findings, s.Findings...)
 		v.Omitted += s.Omitted
 		v.Waived += s.Waived
@@ -150,4 +167,16 @@ func (c *tableCursor) frameAt(pc uint64) (*sframe.Frame, uint64) {
 		return nil, until
 	}
 	return &claim.Frame, until
+}
+
+// withoutCorrections hides the rows that are known to differ from the CFI for a good reason.
+func withoutCorrections(table crosscheck.Table, corrections *inferred.Source) crosscheck.Table {
+	return func(pc uint64) (*sframe.Frame, uint64) {
+		frame, until := table(pc)
+		proved, provedUntil := corrections.At(pc)
+		if frame != nil && proved != nil && proved.Frame == *frame {
+			frame = nil
+		}
+		return frame, min(until, provedUntil)
+	}
 }

@@ -23,6 +23,7 @@ import (
 type Options struct {
 	Version sframe.Version
 	Compact bool
+	Infer   bool // also prove rows from the instructions, where that can be done
 }
 
 // Check returns a refusal if no file of this kind can have such a table.
@@ -98,7 +99,7 @@ func Build(ctx context.Context, f *source.File, o Options) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(o.Check(f.Kind), f.CheckDescribed()); err != nil {
+	if err := o.Check(f.Kind); err != nil {
 		return nil, err
 	}
 	job, err := newJob(f, o)
@@ -155,6 +156,9 @@ func InMemory(ctx context.Context, f *source.File, o Options) (*program.Table, *
 
 func (j *job) summarise(shards []shard) *Result {
 	r := &Result{CodeBytes: j.survey.CodeBytes, Warnings: slices.Clone(j.described.Warnings)}
+	if refusal := j.file.CheckProvable(); j.Infer && refusal != nil {
+		r.Warnings = append(r.Warnings, "no row is inferred: "+refusal.Error())
+	}
 	for _, unknown := range j.rows.Unknown {
 		r.Skips = append(r.Skips, Skip{Start: unknown.Start, End: unknown.End, FuncStart: unknown.Start, Reason: unknown.Reason})
 	}
@@ -182,6 +186,9 @@ func (j *job) summarise(shards []shard) *Result {
 
 func (r *Result) nothingExpressible(p *program.Program, version sframe.Version) error {
 	first, cfi := r.Skips[0], r.CFI()
+	if cfi.Bytes == 0 {
+		return reason.Refuse(reason.NoCFI, "no CFI, and no row that %s can express is proved by the instructions", version)
+	}
 	hint := ""
 	if first.Detail != "" {
 		hint = ": " + first.Detail

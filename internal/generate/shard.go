@@ -1,6 +1,7 @@
 package generate
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/sframegen/sframegen/emit"
@@ -40,9 +41,17 @@ func newJob(f *source.File, o Options) (j *job, err error) {
 	if err != nil {
 		return nil, err
 	}
-	j.rows, err = f.Rows()
+	readRows := f.Rows
+	if o.Infer && f.CheckProvable() == nil {
+		readRows = f.ProvedRows
+	}
+	j.rows, err = readRows()
 	if err != nil {
 		return nil, err
+	}
+	isInferred := func(fn rows.Func) bool { return fn.Origin == rows.Inferred }
+	if refusal := f.CheckDescribed(); refusal != nil && !slices.ContainsFunc(j.rows.Funcs, isInferred) {
+		return nil, refusal
 	}
 	j.survey, err = f.Survey()
 	return j, err

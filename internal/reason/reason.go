@@ -23,6 +23,9 @@ const (
 	Overlap       = "overlap"
 	UnknownStub   = "unknown-stub"
 	NoEncoding    = "no-encoding"
+	Unproved      = "unproved"
+	Data          = "data"
+	WrongCFI      = "wrong-cfi"
 )
 
 // Why a sound file is left alone.

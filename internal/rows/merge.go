@@ -54,6 +54,19 @@ func (l *List) with(source Source, offered []Func) *List {
 	return merged
 }
 
+// Below returns the list with a source in front of all its own.
+func (l *List) Below(better Source) (*List, error) {
+	list, err := Merge(&List{}, better)
+	if err != nil || len(list.Funcs) == 0 {
+		return l, err
+	}
+	for i, source := range l.sources {
+		isOthers := func(f Func) bool { return int(f.source) != i }
+		list = list.with(source, slices.DeleteFunc(slices.Clone(l.Funcs), isOthers))
+	}
+	return list, nil
+}
+
 // Search returns the index of the first of the sorted funcs that ends after addr.
 func Search(funcs []Func, addr uint64) int {
 	return sort.Search(len(funcs), func(i int) bool { return funcs[i].End > addr })

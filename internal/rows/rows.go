@@ -21,15 +21,20 @@ const (
 	CFI Origin = iota
 	CompactUnwind
 	PLT
+	Go
+	Inferred  // from instructions, where there is no table
+	Corrected // from instructions, where the CFI is wrong
 	NumOrigins
 )
 
 // String returns the origin's name in JSON output.
-func (o Origin) String() string { return [...]string{"cfi", "compact-unwind", "plt"}[o] }
+func (o Origin) String() string {
+	return [...]string{"cfi", "compact-unwind", "plt", "go", "inferred", "corrected"}[o]
+}
 
-// IsUnwindTable reports whether the rows come from a table that the toolchain
+// IsUnwindTable reports whether the code is in a table that the toolchain
 // wrote for unwinding. The figures about "CFI" count these.
-func (o Origin) IsUnwindTable() bool { return o == CFI || o == CompactUnwind }
+func (o Origin) IsUnwindTable() bool { return o != PLT && o != Inferred }
 
 // Func is a range of code that one source describes. It is usually a whole
 // function, and a part of one if a better source has taken the rest.

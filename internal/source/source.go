@@ -16,6 +16,8 @@ import (
 	"github.com/sframegen/sframegen/internal/rows/gaps"
 	"github.com/sframegen/sframegen/internal/source/compact"
 	"github.com/sframegen/sframegen/internal/source/dwarf"
+	"github.com/sframegen/sframegen/internal/source/gopcln"
+	"github.com/sframegen/sframegen/internal/source/inferred"
 	"github.com/sframegen/sframegen/internal/source/plt"
 	"github.com/sframegen/sframegen/internal/sys/parallel"
 )
@@ -33,6 +35,14 @@ type File struct {
 	Survey func() (*gaps.Survey, error)
 	// Rows returns the described functions, and those recognised by their instructions.
 	Rows func() (*Rows, error)
+
+	// These follow the instructions, and are only for files that pass CheckProvable.
+	// Inferred returns the rows of the code that Rows leaves out.
+	Inferred func() (*inferred.Source, error)
+	// Audit returns the mistakes in the CFI.
+	Audit func() (*Audit, error)
+	// ProvedRows returns Rows with both.
+	ProvedRows func() (*Rows, error)
 }
 
 // Described is what a toolchain has written down about a file's frames. A table
@@ -65,6 +75,9 @@ func New(p *program.Program, pool *parallel.Pool) *File {
 	f.Described = sync.OnceValues(f.readDescribed)
 	f.Survey = sync.OnceValues(f.takeSurvey)
 	f.Rows = sync.OnceValues(f.mergeRows)
+	f.Inferred = sync.OnceValues(f.infer)
+	f.Audit = sync.OnceValues(f.audit)
+	f.ProvedRows = sync.OnceValues(f.mergeProvedRows)
 	return f
 }
 
@@ -78,6 +91,9 @@ func (f *File) readDescribed() (*Described, error) {
 	d.List, err = rows.Merge(&rows.List{}, cfi)
 	if err == nil && f.Kind == program.MachO {
 		err = f.addCompactUnwind(d)
+	}
+	if err == nil && f.Kind == program.Linked && f.isGo() {
+		err = f.addGoTable(d)
 	}
 	if err == nil && len(d.Funcs) == 0 && cfi.Damaged {
 		err = fmt.Errorf("no function's CFI can be read: %s", cfi.Warnings[0])
@@ -96,6 +112,22 @@ func (f *File) addCompactUnwind(d *Described) error {
 	d.Unencoded = table.Unencoded
 	d.Warnings = slices.Concat(d.Warnings, table.Warnings)
 	d.List, err = rows.Merge(&rows.List{}, table, d.DWARF)
+	return err
+}
+
+// addGoTable adds the Go code. A table that cannot be used costs only its own rows.
+func (f *File) addGoTable(d *Described) error {
+	table, err := gopcln.Read(f.Program)
+	if err != nil {
+		d.Warnings = append(slices.Clip(d.Warnings), fmt.Sprintf("the Go code gets no rows, because of its %s: %v", gopcln.Name, err))
+		return nil
+	}
+	d.Sections += " + " + gopcln.Name
+	if len(d.Funcs) == 0 {
+		d.Sections = gopcln.Name
+	}
+	d.Size += table.Size
+	d.List, err = rows.Merge(d.List, table)
 	return err
 }
 
@@ -140,12 +172,7 @@ func (f *File) CodeBytes() uint64 {
 // CallSitesOnly reports whether some rows hold at calls, and not at every instruction.
 func (f *File) CallSitesOnly() bool { return f.Kind == program.MachO }
 
-// isGo reports whether Go's compiler made some of the code.
-func (f *File) isGo() bool {
-	return f.ELF != nil && slices.ContainsFunc(f.ELF.Sections, func(s elffile.Section) bool {
-		return s.Name == ".go.buildinfo" || s.Name == ".note.go.buildid" || strings.HasSuffix(s.Name, ".gopclntab")
-	})
-}
+func (f *File) isGo() bool { return f.ELF != nil && f.ELF.HasGoCode() }
 
 // CheckDescribed returns a refusal if the file's tables describe no function. A
 // table of nothing but PLT stubs would be of no use.
@@ -154,19 +181,24 @@ func (f *File) CheckDescribed() error {
 	if err != nil || len(d.Funcs) != 0 {
 		return err
 	}
+	hint := ""
+	if f.CheckProvable() == nil {
+		hint = "; Options.Infer makes rows from the instructions"
+	}
 	isBytecode := func(s elffile.Section) bool { return strings.HasPrefix(s.Name, ".gnu.lto_") }
 	switch {
+	case len(d.Warnings) != 0 && f.isGo():
+		return reason.Refuse(reason.GoProgram, "%s", d.Warnings[len(d.Warnings)-1])
 	case len(d.Warnings) != 0:
 		return reason.Refuse(reason.NoCFI, "no CFI: %s", d.Warnings[0])
 	case f.Kind == program.MachO:
 		return reason.Refuse(reason.NoCFI, "no CFI: neither __unwind_info nor __eh_frame describes a function")
 	case f.isGo():
-		return reason.Refuse(reason.GoProgram, "a pure Go program has no .eh_frame, and Go's .debug_frame would give wrong rows "+
-			"(it omits the saved frame pointer); Go keeps frame pointers on x86-64 and AArch64, so tracers need no table there")
+		return reason.Refuse(reason.GoProgram, "Go's table is read only in a linked file, and Go's .debug_frame omits the saved frame pointer")
 	case f.Kind == program.Object && slices.ContainsFunc(f.ELF.Sections, isBytecode):
 		return program.ErrLTO
 	case len(f.ELF.Sections) == 0:
 		return reason.Refuse(reason.NoCFI, "no CFI: there are no section headers, and PT_GNU_EH_FRAME leads to no function")
 	}
-	return reason.Refuse(reason.NoCFI, "no CFI: neither .eh_frame nor .debug_frame describes a function")
+	return reason.Refuse(reason.NoCFI, "no CFI: neither .eh_frame nor .debug_frame describes a function%s", hint)
 }

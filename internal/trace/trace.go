@@ -44,6 +44,7 @@ type Frame struct {
 	Symbol          string
 	Offset          uint64 // from the symbol
 	Generated       bool   // the module's table was made in memory
+	Inferred        bool   // the row that leads on from here was proved from instructions
 }
 
 // process is a core with its modules. It is the cursor's Target.
@@ -108,7 +109,8 @@ func (p *process) describe(pc uint64, isReturnAddress bool) Frame {
 	if m == nil {
 		return f
 	}
-	f.Module, f.Addr = m.name, pc-m.bias
+	f.Module = m.name
+	f.Addr = pc - m.bias
 	if m.program != nil {
 		f.Symbol, f.Offset = m.program.Symbols().At(f.Addr - back)
 		if f.Symbol != "" {
@@ -116,6 +118,7 @@ func (p *process) describe(pc uint64, isReturnAddress bool) Frame {
 		}
 		p.loadTable(m)
 		f.Generated = m.generated
+		f.Inferred = p.tables[m.program].isInferredAt(f.Addr - back)
 	}
 	return f
 }
@@ -145,8 +148,17 @@ func (p *process) Table(pc uint64) *sframe.Section {
 
 // fileTable is a file's table, which is read or made once however often the file is mapped.
 type fileTable struct {
-	table *program.Table
-	err   error
+	table      *program.Table
+	err        error
+	provenance *source.Provenance // nil for a table that was made in memory
+}
+
+func (t fileTable) isInferredAt(addr uint64) bool {
+	if t.provenance == nil || t.err != nil {
+		return false
+	}
+	_, row, found := t.table.Lookup(addr)
+	return found && t.provenance.IsInferred(addr, &row.Frame)
 }
 
 func (p *process) loadTable(m *module) {
@@ -159,6 +171,7 @@ func (p *process) loadTable(m *module) {
 	case known:
 	case m.program.HasTable() || p.options.Strict:
 		made.table, made.err = m.program.Table()
+		made.provenance = source.New(m.program, p.pool).NewProvenance()
 	default:
 		made.table, _, made.err = generate.InMemory(p.ctx, source.New(m.program, p.pool), generate.Options{Version: sframe.V3})
 	}

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/go-delve/delve/pkg/dwarf/frame"
 	"github.com/go-delve/delve/pkg/dwarf/op"
@@ -68,12 +69,15 @@ type Checker struct {
 	program *program.Program
 	source  *dwarf.CFI
 	funcs   []rows.Func // all that the first reader has made
+
+	goFrames func() frame.FrameDescriptionEntries
 }
 
 // New splits the sections of source into records.
 func New(p *program.Program, source *dwarf.CFI, funcs []rows.Func) *Checker {
 	order := p.Arch.Order.Binary()
 	c := &Checker{arch: p.Arch, order: order, blank: blankFDE(order), records: map[codeRange]record{}, program: p, source: source, funcs: funcs}
+	c.goFrames = sync.OnceValue(c.readGoFrames)
 	for _, s := range source.Raw {
 		c.split(s)
 	}
@@ -112,7 +116,11 @@ func (c *Checker) Check(funcs []rows.Func, table Table) *Result {
 	r := &Result{allowance: int64(share * float64(budget.ReplayedBytes.For(c.program.FileSize)))}
 	for _, f := range funcs {
 		counter := &r.Unjudged
-		if f.Origin == rows.CFI && c.source.FDE(f) != nil && r.allowance > 0 {
+		switch {
+		case r.allowance <= 0:
+		case f.Origin == rows.Go:
+			attempt(func() { counter = c.goFunction(r, f, table) })
+		case f.Origin == rows.CFI && c.source.FDE(f) != nil:
 			attempt(func() { counter = c.function(r, f, table) })
 		}
 		*counter++

@@ -10,7 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sort"
+	"strings"
 
 	"github.com/sframegen/sframegen/internal/arch"
 	"github.com/sframegen/sframegen/internal/format/wire"
@@ -208,4 +210,11 @@ func (f *File) ReadMapped(addr, size uint64) ([]byte, error) {
 		return nil, fmt.Errorf("%#x bytes at address %#x are not in a loaded segment", size, addr)
 	}
 	return f.Read(off, size)
+}
+
+// HasGoCode reports whether Go's compiler made some of the code.
+func (f *File) HasGoCode() bool {
+	return slices.ContainsFunc(f.Sections, func(s Section) bool {
+		return s.Name == ".go.buildinfo" || s.Name == ".note.go.buildid" || strings.HasSuffix(s.Name, ".gopclntab")
+	})
 }

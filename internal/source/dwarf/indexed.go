@@ -50,8 +50,8 @@ func (c *CFI) addIndexedFrames() error {
 		records, err = indexedRecords(p, index)
 	}
 	switch {
-	case err != nil && len(named) != 0:
-		return nil // the sections must do
+	case err != nil && len(p.ELF.Sections) != 0:
+		return nil // the sections must do; objcopy leaves the index when it removes .eh_frame
 	case err != nil:
 		return fmt.Errorf("PT_GNU_EH_FRAME: %w", err)
 	}

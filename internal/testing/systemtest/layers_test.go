@@ -18,10 +18,11 @@ const module = "github.com/sframegen/sframegen/"
 var layers = []string{
 	"reason budget format/wire sys/bytepair sys/large sys/parallel sys/splice sys/filelock testing/fixture",
 	"arch /cfi sys/tree format/ar",
-	"/sframe format/elffile arch/operand sys/replace",
+	"/sframe format/elffile arch/operand arch/decode sys/replace",
 	"/emit /elfwrite format/machofile format/corefile testing/synth rows",
 	"program",
-	"rows/gaps source/dwarf source/compact source/plt",
+	"flow",
+	"rows/gaps source/dwarf source/compact source/plt source/gopcln source/inferred",
 	"source check/crosscheck",
 	"generate check input",
 	"/convert trace",

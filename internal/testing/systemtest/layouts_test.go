@@ -24,7 +24,7 @@ var refused = map[string]string{
 	"low-static": "no-room", "omagic-static": "no-room", "aarch64-idsym": "no-room", "s390x-idsym": "no-room",
 	"vendor-note-so": "no-room", "shared-note-so": "no-room", "tiny-no-id-so": "no-room", "vendor-note-2m-so": "no-room",
 	"aarch64-vendor-note-so": "no-room", "s390x-vendor-note-so": "no-room", "lld-idptr-so": "no-room",
-	"go-pure": "go-program", "go-pie": "go-program", "noshdr-static": "no-cfi",
+	"noshdr-static":       "no-cfi",
 	"overlay-after-shdrs": "appended-data", "overlay-from-end": "appended-data", "overlay-absolute": "appended-data",
 }
 

@@ -27,6 +27,9 @@ type stepper interface {
 	// step runs one instruction, or enters the handler of a signal that is
 	// pending. It reports whether a signal is pending now.
 	step(deliver bool) (pending bool)
+	// runFor lets the process run freely, and stops it again.
+	runFor(d time.Duration)
+	processID() int
 	registers() sframe.Registers
 	ReadMemory(b []byte, addr uint64) bool
 }
@@ -46,18 +49,33 @@ type native struct {
 	memory *os.File
 }
 
-func startNative(t *testing.T, a *arch.Arch, args []string) stepper {
+// stopAfter sends SIGUSR2 to a process's first thread. With no delay it leaves that to the process.
+func stopAfter(pid int, d time.Duration) {
+	if d != 0 {
+		time.AfterFunc(d, func() { _ = syscall.Tgkill(pid, pid, syscall.SIGUSR2) })
+	}
+}
+
+func startNative(t *testing.T, a *arch.Arch, args []string, delay time.Duration) stepper {
 	runtime.LockOSThread() // only the thread that started the process may trace it
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Ptrace: true}
 	fixture.Must(0, cmd.Start())
 	n := &native{arch: a, pid: cmd.Process.Pid}
 	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
-	for n.wait() != syscall.SIGUSR2 {
-		fixture.Must(0, syscall.PtraceCont(n.pid, 0))
-	}
+	n.wait()
+	n.runFor(delay)
 	n.memory = fixture.Must(os.Open(fmt.Sprintf("/proc/%d/mem", n.pid)))
 	return n
+}
+
+func (n *native) processID() int { return n.pid }
+
+func (n *native) runFor(d time.Duration) {
+	stopAfter(n.pid, d)
+	for stopped := false; !stopped; stopped = n.wait() == syscall.SIGUSR2 {
+		fixture.Must(0, syscall.PtraceCont(n.pid, 0))
+	}
 }
 
 func (n *native) wait() syscall.Signal {
@@ -90,6 +108,8 @@ func (n *native) ReadMemory(b []byte, addr uint64) bool {
 // emulated speaks gdb's remote protocol to qemu-user.
 type emulated struct {
 	arch   *arch.Arch
+	pid    int
+	thread string // that stopped
 	conn   net.Conn
 	reader *bufio.Reader
 	sp     uint64
@@ -100,14 +120,14 @@ type emulated struct {
 // gdb's own numbers for SIGUSR1 and SIGUSR2.
 const gdbUSR1, gdbUSR2 = "1e", "1f"
 
-func startEmulated(t *testing.T, a *arch.Arch, root string, args []string) stepper {
+func startEmulated(t *testing.T, a *arch.Arch, root string, args []string, delay time.Duration) stepper {
 	dir := fixture.Must(os.MkdirTemp("", "gdb")) // a socket's path must be short
 	socket := filepath.Join(dir, "s")
 	cmd := exec.Command("qemu-"+a.Name, append([]string{"-L", root, "-g", socket}, args...)...)
 	cmd.Env = []string{}
 	fixture.Must(0, cmd.Start())
 	t.Cleanup(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), os.RemoveAll(dir) })
-	e := &emulated{arch: a, code: map[uint64][]byte{}}
+	e := &emulated{arch: a, pid: cmd.Process.Pid, code: map[uint64][]byte{}}
 	for tries := 0; e.conn == nil; tries++ {
 		var err error
 		if e.conn, err = net.Dial("unix", socket); err != nil && tries > 3000 {
@@ -117,10 +137,22 @@ func startEmulated(t *testing.T, a *arch.Arch, root string, args []string) stepp
 	}
 	e.reader = bufio.NewReader(e.conn)
 	e.ask("qXfer:features:read:target.xml:0,100") // unlocks single registers
-	if reply := e.ask("c"); !strings.HasPrefix(reply, "T"+gdbUSR2) {
-		t.Fatalf("the program stopped with %q", reply)
-	}
+	e.runFor(delay)
 	return e
+}
+
+func (e *emulated) processID() int { return e.pid }
+
+func (e *emulated) runFor(d time.Duration) {
+	stopAfter(e.pid, d)
+	reply := ""
+	for !strings.HasPrefix(reply, "T"+gdbUSR2) {
+		if reply = e.ask("c"); !strings.HasPrefix(reply, "T") {
+			panic("the process ended with " + reply)
+		}
+	}
+	_, thread, _ := strings.Cut(strings.TrimSuffix(reply, ";"), "thread:")
+	e.thread, e.stack, e.code = thread, map[uint64][]byte{}, map[uint64][]byte{}
 }
 
 func (e *emulated) ask(packet string) string {
@@ -138,7 +170,7 @@ func (e *emulated) ask(packet string) string {
 
 func (e *emulated) step(deliver bool) bool {
 	e.stack = map[uint64][]byte{}
-	reply := e.ask(map[bool]string{false: "vCont;s", true: "vCont;S" + gdbUSR1}[deliver])
+	reply := e.ask(map[bool]string{false: "vCont;s", true: "vCont;S" + gdbUSR1}[deliver] + ":" + e.thread)
 	if !strings.HasPrefix(reply, "T") {
 		panic("the process ended with " + reply)
 	}

@@ -118,9 +118,9 @@ func stepThrough(t *testing.T, a *arch.Arch, link string, running int) {
 	}
 	w, args := &walker{T: t, arch: a}, []string{dir + "/main", report, map[bool]string{false: "6", true: "120"}[*long]}
 	if machine == "x86_64" {
-		w.stepper = startNative(t, a, append([]string{dir + "/lib/" + loader, "--library-path", dir + "/lib"}, args...))
+		w.stepper = startNative(t, a, append([]string{dir + "/lib/" + loader, "--library-path", dir + "/lib"}, args...), 0)
 	} else {
-		w.stepper = startEmulated(t, a, dir, args)
+		w.stepper = startEmulated(t, a, dir, args, 0)
 	}
 	var workload uint64
 	for line := range strings.Lines(string(fixture.Must(os.ReadFile(report)))) {

@@ -1,0 +1,154 @@
+// Package flow proves stack-trace rows from a program's instructions.
+//
+// A sweep finds where instructions start and what refers to them. A walk then
+// follows every path from a function's entry, and keeps what holds on all of them
+// about the registers and the stack. A row has up to two witnesses: a path from a
+// certain entry, and a path to a return that finds the stack as it was. Where the
+// first is in doubt, the second is required. docs/inference.md lists what is assumed.
+package flow
+
+import (
+	"slices"
+	"sort"
+	"strings"
+
+	"github.com/sframegen/sframegen/internal/arch/decode"
+	"github.com/sframegen/sframegen/internal/budget"
+	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/sframe"
+)
+
+// marks are the facts about one byte of code.
+type marks uint8
+
+const (
+	isStart    marks = 1 << iota // of an instruction
+	isPadding                    // that instruction is a filler
+	isTarget                     // of a jump
+	isEntry                      // it is called or exported
+	isReferred                   // its address is taken
+	isAfterEnd                   // the instruction before it may not lead here
+	isNoise                      // it is data, or close to data
+	isShared                     // it runs on two stacks, behind a clone
+)
+
+const functionAlign = 16
+
+// region is a run of the code that is being looked at.
+type region struct {
+	start, end uint64
+	bytes      []byte
+	marks      []marks
+	rows       []rowID // for each byte, once any is proved
+}
+
+// Known returns the row that other tables give an address, or nil, and how much work it was to find.
+type Known func(pc uint64) (frame *sframe.Frame, work int)
+
+// Code is the instructions in some parts of a linked ELF file. It belongs to one goroutine.
+type Code struct {
+	program    *program.Program
+	machine    *decode.Machine
+	sp, fp, ra decode.Reg
+	known      Known
+
+	regions []region
+	recent  *region
+	imports map[uint64]importedFunction // by the address of its GOT slot
+	callees map[uint64]callee
+	idle    []*walk
+	depth   int   // of the walks that wait for a callee's
+	steps   int64 // that are left; when they run out, nothing more is proved
+
+	proved provedRows
+	// commit is given each function that has been walked without contradiction.
+	commit func(w *walk)
+}
+
+// CanRead reports whether there is a decoder for the file's machine.
+func CanRead(p *program.Program) bool { return decode.For(p.Arch) != nil }
+
+func newCode(p *program.Program, scope program.Ranges, known Known) (*Code, error) {
+	m := decode.For(p.Arch)
+	c := &Code{
+		program: p, machine: m, known: known, recent: &region{},
+		sp: decode.Reg(m.SP), fp: decode.Reg(m.FP), ra: decode.Reg(m.RA),
+		callees: map[uint64]callee{}, imports: map[uint64]importedFunction{},
+		proved: provedRows{list: []Row{noRow: {Reason: reason.Unproved}, contested: {Reason: reason.Unproved}}, ids: map[Row]rowID{}},
+		steps:  budget.Steps(min(scope.Size(), uint64(p.FileSize))),
+	}
+	room := uint64(p.FileSize) // segments can map the same bytes many times over
+	for _, r := range scope {
+		size := r.End - r.Start
+		if size > room || !p.Segments.Holds(r.Start, r.End) {
+			continue
+		}
+		room -= size
+		part := region{start: r.Start, end: r.End, bytes: make([]byte, size), marks: make([]marks, size)}
+		if err := p.ReadCode(part.bytes, r.Start); err != nil {
+			return nil, err
+		}
+		c.regions = append(c.regions, part)
+	}
+	return c, nil
+}
+
+// WithoutStubs returns the ranges that are in no PLT. A lazy stub has no frame of the usual kind.
+func WithoutStubs(p *program.Program, code program.Ranges) program.Ranges {
+	return slices.DeleteFunc(slices.Clone(code), func(r program.Range) bool { return isStub(p, r.Start) })
+}
+
+func isStub(p *program.Program, addr uint64) bool {
+	section := p.Text.Find(addr)
+	return section != nil && (strings.HasPrefix(section.Name, ".plt") || section.Name == ".iplt")
+}
+
+func (c *Code) regionAt(addr uint64) *region {
+	if addr-c.recent.start < c.recent.end-c.recent.start {
+		return c.recent
+	}
+	i := sort.Search(len(c.regions), func(i int) bool { return c.regions[i].end > addr })
+	if i == len(c.regions) || c.regions[i].start > addr {
+		return nil
+	}
+	c.recent = &c.regions[i]
+	return c.recent
+}
+
+func (c *Code) marksAt(addr uint64) marks {
+	if r := c.regionAt(addr); r != nil {
+		return r.marks[addr-r.start]
+	}
+	return 0
+}
+
+func (c *Code) mark(addr uint64, m marks) {
+	if r := c.regionAt(addr); r != nil {
+		r.marks[addr-r.start] |= m
+	}
+}
+
+// fetch decodes the instruction at addr, and reports whether it is one that a program would run.
+func (c *Code) fetch(in *decode.Inst, addr uint64) bool {
+	r := c.regionAt(addr)
+	c.steps--
+	if r == nil || c.steps < 0 {
+		return false
+	}
+	c.machine.Decode(in, r.bytes[addr-r.start:], addr)
+	return in.Flow != decode.Invalid && !in.IsOdd
+}
+
+// skipPadding returns the first address from addr on that holds no filler, or that is jumped to.
+func (c *Code) skipPadding(addr uint64) uint64 {
+	r := c.regionAt(addr)
+	for ; r != nil && addr < r.end; addr++ {
+		c.steps--
+		m := r.marks[addr-r.start]
+		if m&isStart != 0 && m&isPadding == 0 || m&(isEntry|isTarget) != 0 {
+			break
+		}
+	}
+	return addr
+}

@@ -1,0 +1,271 @@
+package flow
+
+import (
+	"math"
+	"slices"
+
+	"github.com/sframegen/sframegen/internal/arch/decode"
+	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/reason"
+	"github.com/sframegen/sframegen/sframe"
+)
+
+// rowID stands for one of a file's different rows.
+type rowID uint16
+
+const (
+	noRow     rowID = iota
+	contested       // two walks disagree
+)
+
+type provedRows struct {
+	list []Row
+	ids  map[Row]rowID
+}
+
+func (p *provedRows) idOf(row *Row) rowID {
+	id, isKnown := p.ids[*row]
+	if isKnown {
+		return id
+	}
+	if len(p.list) > math.MaxUint16 {
+		return contested
+	}
+	id = rowID(len(p.list))
+	p.list = append(p.list, *row)
+	p.ids[*row] = id
+	return id
+}
+
+// Infer returns the rows of the code in scope, which has no other table. The
+// stretches are sorted and leave out only padding. Those without a row have a reason.
+func Infer(p *program.Program, scope program.Ranges, known Known) ([]Stretch, error) {
+	c, err := newCode(p, scope, known)
+	if err != nil {
+		return nil, err
+	}
+	c.commit = c.claim
+
+	c.readLinks()
+	for i := range c.regions {
+		c.regions[i].rows = make([]rowID, len(c.regions[i].bytes))
+		c.sweep(&c.regions[i])
+	}
+	c.claimProgramStart()
+	c.walkEntries()
+	// Each proved row can be the witness for more code.
+	for _, try := range []func(uint64){c.tryAsFunction, c.tryAsLabel, c.tryAsFunction, c.tryAsLabel} {
+		c.eachUnproved(try)
+	}
+	var stretches []Stretch
+	for i := range c.regions {
+		c.regions[i].bridgePadding()
+		stretches = c.appendStretches(stretches, &c.regions[i])
+	}
+	return stretches, nil
+}
+
+func (c *Code) walkEntries() {
+	for _, r := range c.regions {
+		for at, m := range r.marks {
+			if m&isEntry != 0 {
+				c.calleeAt(r.start + uint64(at))
+			}
+		}
+	}
+}
+
+func (c *Code) isProved(addr uint64) bool {
+	r := c.regionAt(addr)
+	return r != nil && r.rows != nil && r.rows[addr-r.start] != noRow
+}
+
+// frameAt returns the row that addr has, from this package or from another table, or nil.
+func (c *Code) frameAt(addr uint64) *sframe.Frame {
+	r := c.regionAt(addr)
+	if r == nil || r.rows == nil {
+		frame, work := c.known(addr)
+		c.steps -= int64(work)
+		return frame
+	}
+	if row := &c.proved.list[r.rows[addr-r.start]]; row.Reason == "" {
+		return &row.Frame
+	}
+	return nil
+}
+
+func (c *Code) claim(w *walk) {
+	for i := range w.blocks {
+		for j := w.blocks[i].first; j < w.blocks[i].last; j++ {
+			c.claimStretch(&w.stretches[j])
+		}
+	}
+}
+
+func (c *Code) claimStretch(s *Stretch) {
+	id := c.proved.idOf(&s.Row)
+	for addr := s.Start; addr < s.End; {
+		r := c.regionAt(addr)
+		end := min(s.End, r.end)
+		claimed := r.rows[addr-r.start : end-r.start]
+		for i, old := range claimed {
+			claimed[i] = id
+			if old != noRow && old != id {
+				claimed[i] = contested
+			}
+		}
+		addr = end
+	}
+}
+
+// claimProgramStart makes the first instructions of a program outermost. A library's
+// entry point may be any code, so they count only if they clear FP, as the ABI asks.
+func (c *Code) claimProgramStart() {
+	const maxInstructions = 32
+	start := c.program.ELF.Header.Entry
+	it := interpreter{Code: c}
+	var in decode.Inst
+	end := start
+	for range maxInstructions {
+		if !c.fetch(&in, end) {
+			return
+		}
+		it.apply(&in, end)
+		end += uint64(in.Length)
+		if in.Flow != decode.Next {
+			break
+		}
+	}
+	isCallOrJump := slices.Contains([]decode.Flow{decode.Call, decode.IndirectCall, decode.Jump}, in.Flow)
+	if !isCallOrJump || it.regs[c.fp] != number(0) {
+		return
+	}
+	if in.Flow != decode.Jump && c.fetch(&in, end) && in.Flow == decode.Trap {
+		end += uint64(in.Length)
+	}
+	c.callees[start] = callee{returns: never}
+	c.claimStretch(&Stretch{Start: start, End: end, Row: Row{Frame: sframe.Frame{RA: sframe.Rule{Base: sframe.Undefined}}}})
+}
+
+// eachUnproved calls try wherever code without a row may be entered.
+func (c *Code) eachUnproved(try func(addr uint64)) {
+	var in decode.Inst
+	for _, r := range c.regions {
+		for at, m := range r.marks {
+			isCandidate := m&(isAfterEnd|isReferred) != 0 && m&(isStart|isPadding|isEntry|isNoise|isShared) == isStart
+			if !isCandidate || r.rows[at] != noRow {
+				continue
+			}
+			// Nothing can be learnt from a lone return: push and ret also make a jump.
+			if addr := r.start + uint64(at); c.fetch(&in, addr) && in.Flow != decode.Return {
+				try(addr)
+			}
+		}
+	}
+}
+
+func (c *Code) tryAsFunction(addr uint64) {
+	w := c.newWalk()
+	defer w.release()
+	start := c.entryState()
+	if w.run(addr, &start, fromGuess) && (w.witnessed || w.hasPrologue && c.marksAt(addr)&isReferred != 0) {
+		c.commit(w)
+	}
+}
+
+func (c *Code) tryAsLabel(addr uint64) {
+	start, isSolved := c.solve(addr)
+	if !isSolved {
+		return
+	}
+	w := c.newWalk()
+	defer w.release()
+	if w.run(addr, &start, fromLabel) && w.witnessed {
+		c.claim(w)
+	}
+}
+
+// bridgePadding gives the fillers that no path reaches the row before them, so
+// that one FDE can go on across them, and a return address behind a last call has a row.
+func (r *region) bridgePadding() {
+	isFiller := false
+	for at := 1; at < len(r.marks); at++ {
+		m := r.marks[at]
+		if m&isStart != 0 {
+			// Zeros may be data, and a filler that something refers to is the start of other code.
+			isFiller = m&(isPadding|isAfterEnd|isTarget|isReferred|isEntry|isNoise) == isPadding|isAfterEnd && r.bytes[at] != 0 &&
+				r.leadsToRows(at)
+		}
+		if isFiller && r.rows[at] == noRow {
+			r.rows[at] = r.rows[at-1]
+		}
+	}
+}
+
+// leadsToRows reports whether the padding at an offset is short and ends at proved code,
+// or at the end of the region. In front of other code it may be that code's first instruction.
+func (r *region) leadsToRows(at int) bool {
+	const longestPadding = 64
+	for next := at; next < min(at+longestPadding, len(r.marks)); next++ {
+		if r.rows[next] != noRow {
+			return true
+		}
+		if r.marks[next]&(isStart|isPadding) == isStart {
+			return false
+		}
+	}
+	return at+longestPadding >= len(r.marks)
+}
+
+func (r *region) startsFunction(at int) bool {
+	const pointedTo = isStart | isReferred | isAfterEnd
+	return r.marks[at]&(isStart|isEntry) == isStart|isEntry || r.marks[at]&pointedTo == pointedTo
+}
+
+func (c *Code) appendStretches(stretches []Stretch, r *region) []Stretch {
+	for at := 0; at < len(r.rows); {
+		id := r.rows[at]
+		end := at + 1
+		for end < len(r.rows) && r.rows[end] == id && (id == noRow || !r.startsFunction(end)) {
+			end++
+		}
+		s := Stretch{r.start + uint64(at), r.start + uint64(end), c.proved.list[id], r.startsFunction(at)}
+		if id == noRow {
+			s.Start = c.skipPadding(s.Start)
+			if slices.ContainsFunc(r.marks[at:end], func(m marks) bool { return m&isNoise != 0 }) {
+				s.Reason = reason.Data
+			}
+		}
+		if s.Start < s.End {
+			stretches = append(stretches, s)
+		}
+		at = end
+	}
+	return stretches
+}
+
+// Function returns the rows of one function in Go's assembly, as far as they can
+// be followed from its start. It keeps only FP across calls, and has redZone bytes below SP.
+func Function(p *program.Program, code program.Range, redZone int32) ([]Stretch, error) {
+	c, err := newCode(p, program.Ranges{code}, nil)
+	if err != nil || len(c.regions) == 0 {
+		return nil, err
+	}
+	c.machine.CalleeSaved = 1 << c.fp
+	c.machine.RedZone = redZone
+
+	r := &c.regions[0]
+	c.sweep(r)
+	for at := range r.marks {
+		r.marks[at] &^= isEntry
+	}
+	w := c.newWalk()
+	start := c.entryState()
+	isConsistent := w.run(code.Start, &start, withinBounds)
+	r.rows = make([]rowID, len(r.bytes))
+	if isConsistent {
+		c.claim(w)
+	}
+	r.bridgePadding()
+	return c.appendStretches(nil, r), nil
+}

@@ -1,0 +1,222 @@
+package flow
+
+import (
+	"slices"
+
+	"github.com/sframegen/sframegen/internal/arch/decode"
+	"github.com/sframegen/sframegen/internal/reason"
+)
+
+// manner is how far a walk's start can be trusted, and so what it must show.
+type manner uint8
+
+const (
+	fromEntry    manner = iota // the start is certainly called
+	warily                     // the same, after a contradiction: every call needs a witness behind it
+	fromGuess                  // the start may be a function's
+	fromLabel                  // the start is inside a frame, and its state was worked out backwards
+	withinBounds               // the function's range is known, and calls return
+)
+
+// block is a run of instructions that is entered only at its start.
+type block struct {
+	addr        uint64
+	state       state
+	isQueued    bool
+	isJumpedTo  bool // by this walk, or it is the start
+	first, last int  // its stretches, from when it was last run
+}
+
+// walk follows all paths from one start until the states no longer change.
+type walk struct {
+	interpreter
+	manner    manner
+	index     map[uint64]int
+	blocks    []block
+	queue     []int
+	doubtful  []block         // the states behind calls that may not return
+	confirmed map[uint64]bool // the addresses behind calls from which a witness was found
+	strays    map[uint64]bool // the addresses that this walk must not fall into
+	branched  state           // room for the state behind a branch
+	stretches []Stretch
+	// visit, if set, is called before each instruction.
+	visit func(addr uint64, in *decode.Inst)
+
+	summary      callee
+	contradicted bool
+	witnessed    bool // some path has led to the caller, or into proved rows
+	hasPrologue  bool // it has done what only a function's start does
+}
+
+func (c *Code) newWalk() *walk {
+	last := len(c.idle) - 1
+	if last < 0 {
+		return &walk{interpreter: interpreter{Code: c}}
+	}
+	w := c.idle[last]
+	c.idle = c.idle[:last]
+	return w
+}
+
+func (w *walk) release() { w.idle = append(w.idle, w) }
+
+// walkFunction walks from a certain entry, and commits the rows if they are consistent.
+func (c *Code) walkFunction(addr uint64) callee {
+	w := c.newWalk()
+	defer w.release()
+	start := c.entryState()
+	if !w.run(addr, &start, fromEntry) && !w.run(addr, &start, warily) {
+		return c.unknownCallee(doubtfully)
+	}
+	summary := w.summary
+	// What looks like a call in data leads to more data.
+	if w.witnessed || c.marksAt(addr)&isNoise == 0 {
+		c.commit(w)
+	}
+	return summary
+}
+
+// emptied returns an empty map. Clearing a large one would cost its size each time.
+func emptied[V any](m map[uint64]V) map[uint64]V {
+	if m == nil || len(m) > 64 {
+		return map[uint64]V{}
+	}
+	clear(m)
+	return m
+}
+
+// run reports whether the walk from addr is free of contradictions.
+func (w *walk) run(addr uint64, start *state, how manner) bool {
+	const maxAttempts = 4
+	w.strays = nil
+	for range maxAttempts {
+		if !w.attempt(addr, start, how) {
+			return false
+		}
+		if !w.findStrays() {
+			return true
+		}
+	}
+	return false
+}
+
+// findStrays looks for blocks that the walk only fell into, while other code jumps to
+// them. A compiler lets a path that must crash run on into another function's cold part.
+func (w *walk) findStrays() (found bool) {
+	for i := range w.blocks {
+		b := &w.blocks[i]
+		if b.isJumpedTo || w.confirmed[b.addr] || w.manner == withinBounds {
+			continue
+		}
+		second := probe{interpreter: interpreter{Code: w.Code, state: b.state, tables: slices.Clip(w.tables)}}
+		if second.confirms(b.addr) {
+			continue
+		}
+		if w.strays == nil {
+			w.strays = map[uint64]bool{}
+		}
+		w.strays[b.addr] = true
+		found = true
+	}
+	return found
+}
+
+func (w *walk) attempt(addr uint64, start *state, how manner) bool {
+	*w = walk{
+		strays:      w.strays,
+		interpreter: interpreter{Code: w.Code, tables: w.tables[:0]},
+		manner:      how, index: emptied(w.index), confirmed: emptied(w.confirmed), summary: callee{preserved: ^uint32(0)},
+		blocks: w.blocks[:0], queue: w.queue[:0], doubtful: w.doubtful[:0], stretches: w.stretches[:0],
+	}
+	w.arrive(addr, start, true)
+	for !w.contradicted {
+		if last := len(w.queue) - 1; last >= 0 {
+			i := w.queue[last]
+			w.queue = w.queue[:last]
+			w.runBlock(i)
+		} else if !w.settleDoubt() {
+			break
+		}
+	}
+	return !w.contradicted && w.steps >= 0
+}
+
+// arrive joins s to what is known at addr.
+func (w *walk) arrive(addr uint64, s *state, byJump bool) {
+	i, isKnown := w.index[addr]
+	if !isKnown {
+		i = len(w.blocks)
+		w.index[addr] = i
+		w.blocks = append(w.blocks, block{addr: addr, state: *s})
+		w.contradicted = w.contradicted || i > maxBlocks
+	}
+	b := &w.blocks[i]
+	b.isJumpedTo = b.isJumpedTo || byJump
+	if (!isKnown || b.state.meet(s, w.sp, addr)) && !b.isQueued {
+		b.isQueued = true
+		w.queue = append(w.queue, i)
+	}
+}
+
+// maxBlocks bounds the memory of one function.
+const maxBlocks = 1 << 16
+
+// settleDoubt decides about one call that may not return, and reports whether there was any.
+func (w *walk) settleDoubt() bool {
+	last := len(w.doubtful) - 1
+	if last < 0 {
+		return false
+	}
+	addr := w.doubtful[last].addr
+	behind := w.doubtful[last].state
+	w.doubtful = w.doubtful[:last]
+	// Proved code behind padding is the next function, whose first row would bear out any guess.
+	next := w.skipPadding(addr)
+	leadsElsewhere := w.needsWitness() && next != addr && w.isProved(next)
+	if w.confirmed[addr] || !leadsElsewhere && w.findsWitness(addr, &behind) {
+		w.confirmed[addr] = true
+		w.arrive(addr, &behind, false)
+	} else {
+		w.summary.returns = max(w.summary.returns, doubtfully)
+	}
+	return true
+}
+
+func (w *walk) runBlock(i int) {
+	w.blocks[i].isQueued = false
+	w.state = w.blocks[i].state
+	w.frameChanged = true
+	first := len(w.stretches)
+	var in decode.Inst
+	for addr, goesOn := w.blocks[i].addr, true; goesOn && !w.contradicted; {
+		if !w.fetch(&in, addr) || w.manner != warily && w.startsAnotherFunction(&in) {
+			w.contradicted = w.manner != withinBounds
+			break
+		}
+		next := addr + uint64(in.Length)
+		w.record(addr, next)
+		if w.visit != nil {
+			w.visit(addr, &in)
+		}
+		w.apply(&in, addr)
+		goesOn = w.transfer(&in, addr, next) && w.fallInto(next, &w.state)
+		addr = next
+	}
+	w.blocks[i].first, w.blocks[i].last = first, len(w.stretches)
+}
+
+// record gives the instruction in [addr, next) the row of the current state.
+func (w *walk) record(addr, next uint64) {
+	if !w.frameChanged {
+		w.stretches[len(w.stretches)-1].End = next
+		return
+	}
+	w.frameChanged = false
+	row := w.rowOf(&w.state)
+	w.stretches = append(w.stretches, Stretch{Start: addr, End: next, Row: row})
+	isLost := row.Reason == reason.Unproved || row.Reason == reason.RARule
+	if isLost && w.manner != withinBounds {
+		w.contradicted = true
+	}
+	w.hasPrologue = w.hasPrologue || w.machine.HasLinkRegister && row.RA.Deref && row.RA.Offset < 0
+}
