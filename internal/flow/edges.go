@@ -125,7 +125,12 @@ func (w *walk) jumpThrough(target value, via decode.Reg) {
 	cases := w.cases(target)
 	for _, addr := range cases {
 		w.mark(addr, isTarget)
-		w.jump(addr, &w.state)
+		// The cases that cannot happen may point anywhere among the cold parts, which come first.
+		if addr < w.blocks[0].addr && w.marksAt(addr)&isEntry == 0 {
+			w.fallInto(addr, &w.state)
+		} else {
+			w.jump(addr, &w.state)
+		}
 	}
 	_, isImported := w.imports[uint64(target.offset)]
 	switch {
@@ -175,6 +180,7 @@ func (w *walk) call(in *decode.Inst, addr, next uint64) bool {
 		return w.callWithinBounds(addr)
 	}
 	called := w.calledBy(in)
+	isFrameless := w.hasNoFrame(&w.state, w.ra)
 	switch {
 	case w.isMisaligned(called):
 		w.contradicted = w.contradicted || w.manner != warily
@@ -189,6 +195,9 @@ func (w *walk) call(in *decode.Inst, addr, next uint64) bool {
 	comesBack := w.comesBack(called, next)
 	switch {
 	case comesBack == never:
+		return false
+	case w.needsWitness() && isFrameless && comesBack == doubtfully && w.marksAt(next)&(isPadding|isReferred) != 0:
+		// If this is a label that ends its function, the next function's return would bear the guess out.
 		return false
 	case w.confirmed[next] || comesBack > doubtfully && w.manner != warily && w.manner != fromLabel:
 		return true

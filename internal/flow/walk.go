@@ -215,7 +215,8 @@ func (w *walk) record(addr, next uint64) {
 	row := w.rowOf(&w.state)
 	w.stretches = append(w.stretches, Stretch{Start: addr, End: next, Row: row})
 	isLost := row.Reason == reason.Unproved || row.Reason == reason.RARule
-	if isLost && w.manner != withinBounds {
+	isAboveFrame := w.regs[w.sp].symbol == cfa && w.regs[w.sp].offset > w.entrySP().offset
+	if isLost && w.manner != withinBounds || isAboveFrame && w.needsWitness() {
 		w.contradicted = true
 	}
 	w.hasPrologue = w.hasPrologue || w.machine.HasLinkRegister && row.RA.Deref && row.RA.Offset < 0
