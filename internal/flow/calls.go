@@ -189,3 +189,10 @@ func (it *interpreter) startsAnotherFunction(in *decode.Inst) bool {
 	}
 	return stores(it.fp) && stores(it.ra)
 }
+
+// looksCold reports whether a branch from addr may go among the cold parts, which come
+// before all functions. An empty one has the address of the next, which is another function's.
+func (c *Code) looksCold(target, addr uint64) bool {
+	const near = 4096
+	return target+near < addr && c.marksAt(target)&isEntry == 0 && !isStub(c.program, target)
+}

@@ -46,9 +46,17 @@ func (w *walk) branch(in *decode.Inst) {
 	}
 	// A switch whose default cannot happen may branch to any address for it.
 	mayStray := in.Condition == decode.Above && w.marksAt(in.Target)&(isStart|isEntry) == isStart
-	if mayStray {
+	switch {
+	case w.needsWitness() && w.looksCold(in.Target, w.blocks[0].addr):
+		// What is known there may refute a guess, but cannot bear it out.
+		wasWitnessed := w.witnessed
+		if w.regionAt(in.Target) == nil || w.isProved(in.Target) {
+			w.joinRows(in.Target, taken)
+		}
+		w.witnessed = wasWitnessed
+	case mayStray:
 		w.fallInto(in.Target, taken)
-	} else {
+	default:
 		w.jump(in.Target, taken)
 	}
 	if w.assume(&w.state, opposites[in.Condition]) {
@@ -183,7 +191,7 @@ func (w *walk) call(in *decode.Inst, addr, next uint64) bool {
 	isFrameless := w.hasNoFrame(&w.state, w.ra)
 	switch {
 	case w.isMisaligned(called):
-		w.contradicted = w.contradicted || w.manner != warily
+		w.contradicted = true
 	case called.needsAlignment && w.regs[w.sp].symbol == cfa:
 		w.summary.needsAlignment = true
 		w.hasPrologue = w.hasPrologue || !w.machine.HasLinkRegister

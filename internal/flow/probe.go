@@ -123,14 +123,19 @@ func (p *probe) advance(in *decode.Inst, addr uint64) (next uint64, goesOn bool)
 	case decode.Next:
 		return next, true
 	case decode.Branch:
-		p.postpone(in.Target)
+		// A branch that is never taken may lead into another function.
+		if in.Condition != decode.Above && !p.looksCold(in.Target, addr) {
+			p.postpone(in.Target)
+		}
 		p.assume(&p.state, opposites[in.Condition])
 		return next, true
 	case decode.Jump:
 		return in.Target, true
 	case decode.IndirectJump:
 		for _, target := range p.cases(p.regs[in.Via]) {
-			p.postpone(target)
+			if target > addr { // as may its impossible cases, among the cold parts
+				p.postpone(target)
+			}
 		}
 	case decode.SystemCall:
 		return next, p.systemCall(addr, next) == surely

@@ -189,7 +189,7 @@ func (w *walk) runBlock(i int) {
 	first := len(w.stretches)
 	var in decode.Inst
 	for addr, goesOn := w.blocks[i].addr, true; goesOn && !w.contradicted; {
-		if !w.fetch(&in, addr) || w.manner != warily && w.startsAnotherFunction(&in) {
+		if !w.fetch(&in, addr) || w.startsAnotherFunction(&in) {
 			w.contradicted = w.manner != withinBounds
 			break
 		}

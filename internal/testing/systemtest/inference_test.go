@@ -144,7 +144,7 @@ func hideCFI(t *testing.T, path string, f *source.File) map[string]uint64 {
 		default:
 			verdict = unexplained
 		}
-		if counts[verdict] += d.size; verdict == unexplained && shown < 2 {
+		if counts[verdict] += d.size; verdict == unexplained && shown < 4 {
 			t.Logf("%s: %s at %#x: the CFI has %s, and we %s", verdict, path, addr, describe(f, &d.cfi), describe(f, &d.ours))
 			shown++
 		}
