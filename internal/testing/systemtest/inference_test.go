@@ -212,7 +212,7 @@ func TestCodeWithoutCFIGetsRows(t *testing.T) {
 		}
 		covered := counts[""]
 		delete(counts, "")
-		t.Logf("| %s | %s | %d | %.1f%% | %s", filepath.Base(path), f.Arch.Name, all, 100*float64(covered)/float64(all), fmt.Sprint(counts))
+		t.Logf("| %s | %s | %d | %.1f%% | %s", filepath.Base(path), f.Arch.Name, all, float64(1000*covered/max(all, 1))/10, fmt.Sprint(counts))
 		if *assembly == "" && covered*100 < all*87 {
 			t.Errorf("%s: only %d of %d bytes have a row", path, covered, all)
 		}
