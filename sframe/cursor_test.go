@@ -71,6 +71,14 @@ func TestCursor(t *testing.T) {
 			abi: sframe.AMD64, frames: []sframe.Frame{viaR3}, regs: map[uint16]uint64{3: 0x7000}, memory: map[uint64]uint64{0x7000: 0x110},
 			want: "110@8000 no-progress",
 		},
+		"FP may lead to a lower stack": {
+			abi: sframe.AMD64, frames: []sframe.Frame{{CFA: reg(6, 16), RA: slot(-8)}, outermost}, regs: map[uint16]uint64{6: 0x2000},
+			memory: map[uint64]uint64{0x2008: 0x210}, want: "110@8000 210@2010r outermost",
+		},
+		"but not a little way down": {
+			abi: sframe.AMD64, frames: []sframe.Frame{{CFA: reg(6, 16), RA: slot(-8)}, outermost}, regs: map[uint16]uint64{6: 0x7f00},
+			memory: map[uint64]uint64{0x7f08: 0x210}, want: "110@8000 no-progress",
+		},
 		"too deep": {
 			abi: sframe.AMD64, frames: []sframe.Frame{call}, memory: map[uint64]uint64{0x8000: 0x110, 0x8008: 0x110, 0x8010: 0x110, 0x8018: 0x110},
 			want: "110@8000 110@8008r 110@8010r 110@8018r depth-limit",
