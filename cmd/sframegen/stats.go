@@ -130,8 +130,8 @@ func (m *measurer) measure(a *app, u input.Unit) (*figures, error) {
 			return nil, err
 		}
 		versions = []sframe.Version{own.Parts[0].Version()}
-	case reason.Of(noRows) == reason.NoCFI && u.InferableBytes() != 0:
-		return nil, fmt.Errorf("%w, for %s of its %s of code", noRows, byteSize(u.InferableBytes()), byteSize(u.CodeBytes()))
+	case reason.Of(noRows) == reason.NoCFI && u.Inferable().Size() != 0:
+		return nil, fmt.Errorf("%w, for %s of its %s of code", noRows, byteSize(u.Inferable().Size()), byteSize(u.CodeBytes()))
 	case noRows != nil:
 		return nil, noRows
 	}

@@ -100,7 +100,7 @@ func MeasureCode(f *source.File) (*Code, error) {
 		}
 	}
 	c.WithoutCFI = newLoss(f.Program, reason.NoCFI, lost)
-	c.Inferable = f.InferableBytes()
+	c.Inferable = f.Inferable().Size()
 	return c, nil
 }
 
@@ -183,17 +183,7 @@ func inferredBytes(f *source.File, x *index) uint64 {
 	if err != nil || f.CheckProvable() != nil || x.coveredIn(flow.WithoutStubs(f.Program, survey.Bare)) == 0 {
 		return 0
 	}
-	gaps, err := f.Inferred()
-	if err != nil {
-		return 0
-	}
-	var proved program.Ranges
-	for s := gaps.Next(0); s != nil; s = gaps.Next(s.End) {
-		if s.Reason == "" {
-			proved = append(proved, program.Range{Start: s.Start, End: s.End})
-		}
-	}
-	return x.coveredIn(proved)
+	return x.coveredIn(f.Inferable())
 }
 
 func (f *Figures) countWidths(part *program.Part) {

@@ -112,8 +112,7 @@ func (a *auditor) check(w *walk) {
 			last.End = found.End
 			return
 		}
-		second := probe{interpreter: interpreter{Code: a.Code, state: w.state, tables: slices.Clip(w.tables)}}
-		if last == nil && !second.confirms(addr) {
+		if last == nil && !w.newProbe(&w.state).confirms(addr) {
 			return
 		}
 		a.mistakes = append(a.mistakes, found)

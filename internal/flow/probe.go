@@ -1,6 +1,8 @@
 package flow
 
 import (
+	"slices"
+
 	"github.com/sframegen/sframegen/internal/arch/decode"
 	"github.com/sframegen/sframegen/sframe"
 )
@@ -29,6 +31,11 @@ type fork struct {
 	addr  uint64
 	state state
 	calls int
+}
+
+// newProbe returns a probe in the state s. It knows the walk's jump tables, and cannot add to them.
+func (w *walk) newProbe(s *state) *probe {
+	return &probe{interpreter: interpreter{Code: w.Code, state: *s, tables: slices.Clip(w.tables)}}
 }
 
 // search returns the frame at the end of a path, or nil. The probe's state is then the one there.
@@ -177,7 +184,8 @@ func (p *probe) confirms(addr uint64) bool {
 
 // findsWitness reports whether s is borne out at addr, and if so confirms the calls on the way.
 func (w *walk) findsWitness(addr uint64, s *state) bool {
-	p := probe{interpreter: interpreter{Code: w.Code, state: *s, tables: w.tables[:len(w.tables):len(w.tables)]}, own: w}
+	p := w.newProbe(s)
+	p.own = w
 	if !p.confirms(addr) {
 		return false
 	}

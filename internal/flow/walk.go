@@ -1,8 +1,6 @@
 package flow
 
 import (
-	"slices"
-
 	"github.com/sframegen/sframegen/internal/arch/decode"
 	"github.com/sframegen/sframegen/internal/reason"
 )
@@ -108,8 +106,7 @@ func (w *walk) findStrays() (found bool) {
 		if b.isJumpedTo || w.confirmed[b.addr] || w.manner == withinBounds {
 			continue
 		}
-		second := probe{interpreter: interpreter{Code: w.Code, state: b.state, tables: slices.Clip(w.tables)}}
-		if second.confirms(b.addr) {
+		if w.newProbe(&b.state).confirms(b.addr) {
 			continue
 		}
 		if w.strays == nil {

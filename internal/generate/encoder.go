@@ -65,9 +65,7 @@ func (e *encoder) function(f rows.Func) {
 	e.fn = f
 	e.warned = false
 	e.body = e.reader.Read(f)
-	counts := &e.origins[f.Origin]
-	counts.Functions++
-	counts.Bytes += f.End - f.Start
+	e.origins[f.Origin].Bytes += f.End - f.Start
 	for i := range e.body.Pieces {
 		piece, list := &e.body.Pieces[i], e.body.RowsOf(i)
 		switch {

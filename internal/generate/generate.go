@@ -50,14 +50,12 @@ type Result struct {
 
 // Counts are the figures of the functions of one origin.
 type Counts struct {
-	Functions      int
 	Bytes, Covered uint64
 	CoveredInV3    uint64
 }
 
 // Add adds other to c.
 func (c *Counts) Add(other Counts) {
-	c.Functions += other.Functions
 	c.Bytes += other.Bytes
 	c.Covered += other.Covered
 	c.CoveredInV3 += other.CoveredInV3

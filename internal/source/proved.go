@@ -133,19 +133,19 @@ func (p *Provenance) IsInferred(pc uint64, frame *sframe.Frame) bool {
 	return s != nil && s.Frame == *frame
 }
 
-// InferableBytes returns how many bytes without any table have a row that the instructions prove.
-func (f *File) InferableBytes() (n uint64) {
+// Inferable returns the code without any table for which the instructions prove a row.
+func (f *File) Inferable() (code program.Ranges) {
 	if f.CheckProvable() != nil {
-		return 0
+		return nil
 	}
 	gaps, err := f.Inferred()
 	if err != nil {
-		return 0
+		return nil
 	}
 	for s := gaps.Next(0); s != nil; s = gaps.Next(s.End) {
 		if s.Reason == "" {
-			n += s.End - s.Start
+			code = append(code, program.Range{Start: s.Start, End: s.End})
 		}
 	}
-	return n
+	return code
 }
