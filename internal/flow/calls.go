@@ -139,7 +139,34 @@ func (it *interpreter) calledBy(in *decode.Inst) callee {
 	if in.Flow == decode.Call {
 		return it.calleeAt(in.Target)
 	}
-	return it.calleeOf(it.regs[in.Via])
+	called := it.calleeOf(it.regs[in.Via])
+	// Assembly may keep its return address in a scratch register while it calls through a
+	// pointer. That counts if it goes on to return there, so the call needs a witness.
+	holder, isOnlyCopy := it.scratchHolderOfRA()
+	if isOnlyCopy && it.regs[in.Via].symbol != constant && it.regs[in.Via].symbol != global {
+		called.preserved |= 1 << holder
+		called.returns = doubtfully
+	}
+	return called
+}
+
+// scratchHolderOfRA returns the register with the only copy of the return address that
+// a call leaves, if the ABI lets a callee overwrite that register.
+func (it *interpreter) scratchHolderOfRA() (holder decode.Reg, found bool) {
+	isSaved := slices.ContainsFunc(it.slots[:it.numSlots], func(s slot) bool { return s.content.symbol == returnAddress })
+	if !it.machine.HasLinkRegister || isSaved {
+		return 0, false
+	}
+	for r := range decode.Scratch {
+		if r == it.ra || it.regs[r].symbol != returnAddress {
+			continue
+		}
+		if it.machine.CalleeSaved>>r&1 != 0 {
+			return 0, false
+		}
+		holder, found = r, true
+	}
+	return holder, found
 }
 
 // isMisaligned reports whether the ABI forbids this call, which shows that SP is not what it seems.
@@ -176,23 +203,4 @@ func (it *interpreter) systemCall(addr, next uint64) returning {
 		return doubtfully
 	}
 	return surely
-}
-
-// startsAnotherFunction reports whether an instruction saves FP together with a link
-// register that has been overwritten. A path gets there by running off its function's end.
-func (it *interpreter) startsAnotherFunction(in *decode.Inst) bool {
-	if in.NumOps < 2 || !it.machine.HasLinkRegister || it.regs[it.ra].symbol != unknown {
-		return false
-	}
-	stores := func(r decode.Reg) bool {
-		return slices.ContainsFunc(in.Ops[:in.NumOps], func(op decode.Op) bool { return op.Action == decode.Store && op.Dst == r })
-	}
-	return stores(it.fp) && stores(it.ra)
-}
-
-// looksCold reports whether a branch from addr may go among the cold parts, which come
-// before all functions. An empty one has the address of the next, which is another function's.
-func (c *Code) looksCold(target, addr uint64) bool {
-	const near = 4096
-	return target+near < addr && c.marksAt(target)&isEntry == 0 && !isStub(c.program, target)
 }

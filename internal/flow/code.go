@@ -8,9 +8,10 @@
 package flow
 
 import (
+	"encoding/binary"
+	"iter"
 	"slices"
 	"sort"
-	"strings"
 
 	"github.com/sframegen/sframegen/internal/arch/decode"
 	"github.com/sframegen/sframegen/internal/budget"
@@ -20,7 +21,7 @@ import (
 )
 
 // marks are the facts about one byte of code.
-type marks uint8
+type marks = byte
 
 const (
 	isStart    marks = 1 << iota // of an instruction
@@ -35,12 +36,35 @@ const (
 
 const functionAlign = 16
 
+// marked yields the offsets in the region that have any of the wanted marks. Those are
+// few, so it looks at eight bytes at a time.
+func (r *region) marked(wanted marks) iter.Seq[int] {
+	inEachByte := uint64(wanted) * 0x0101010101010101
+	return func(yield func(int) bool) {
+		for at := 0; at < len(r.marks); at++ {
+			for at+8 < len(r.marks) && binary.LittleEndian.Uint64(r.marks[at:])&inEachByte == 0 {
+				at += 8
+			}
+			if r.marks[at]&wanted != 0 && !yield(at) {
+				return
+			}
+		}
+	}
+}
+
 // region is a run of the code that is being looked at.
 type region struct {
 	start, end uint64
 	bytes      []byte
 	marks      []marks
 	rows       []rowID // for each byte, once any is proved
+}
+
+// isPlain reports whether addr is an instruction of the region that has no row yet and
+// that only the one before it leads to. Most are, and a walk has nothing to decide there.
+func (r *region) isPlain(addr uint64) bool {
+	at := addr - r.start
+	return at < uint64(len(r.marks)) && r.marks[at] == isStart && (r.rows == nil || r.rows[at] == noRow)
 }
 
 // Known returns the row that other tables give an address, or nil, and how much work it was to find.
@@ -101,15 +125,22 @@ func WithoutStubs(p *program.Program, code program.Ranges) program.Ranges {
 
 func isStub(p *program.Program, addr uint64) bool {
 	section := p.Text.Find(addr)
-	return section != nil && (strings.HasPrefix(section.Name, ".plt") || section.Name == ".iplt")
+	return section != nil && section.IsPLT()
 }
 
 func (c *Code) regionAt(addr uint64) *region {
-	if addr-c.recent.start < c.recent.end-c.recent.start {
+	if addr-c.recent.start < uint64(len(c.recent.bytes)) {
 		return c.recent
 	}
+	return c.searchRegion(addr)
+}
+
+func (c *Code) searchRegion(addr uint64) *region {
+	if len(c.regions) == 0 || addr < c.regions[0].start || addr >= c.regions[len(c.regions)-1].end {
+		return nil
+	}
 	i := sort.Search(len(c.regions), func(i int) bool { return c.regions[i].end > addr })
-	if i == len(c.regions) || c.regions[i].start > addr {
+	if c.regions[i].start > addr {
 		return nil
 	}
 	c.recent = &c.regions[i]

@@ -32,9 +32,30 @@ func (w *walk) transfer(in *decode.Inst, addr, next uint64) bool {
 		}
 		return comesBack == surely
 	case decode.Return:
-		w.leave(&w.state, in.Via, callee{returns: surely, preserved: ^uint32(0)}, true)
+		w.returnThrough(in.Via)
 	}
 	return false
+}
+
+func (w *walk) returnThrough(via decode.Reg) {
+	// A subroutine in assembly may leave for an address that its caller has put into a register.
+	returnsPastCaller := w.machine.HasLinkRegister && via != w.ra && w.regs[via] == entryValue(via) &&
+		w.regs[w.ra].symbol == returnAddress && w.manner != withinBounds && !w.needsWitness()
+	if returnsPastCaller {
+		w.summary.returns = max(w.summary.returns, doubtfully)
+		w.summary.preserved &= w.keptRegisters(&w.state)
+		return
+	}
+	w.leave(&w.state, via, callee{returns: surely, preserved: ^uint32(0)}, true)
+}
+
+func (c *Code) keptRegisters(s *state) (kept uint32) {
+	for r := range decode.Scratch {
+		if s.regs[r] == entryValue(r) {
+			kept |= 1 << r
+		}
+	}
+	return kept
 }
 
 func (w *walk) branch(in *decode.Inst) {
@@ -44,8 +65,6 @@ func (w *walk) branch(in *decode.Inst) {
 		taken = &w.branched
 		w.assume(taken, in.Condition)
 	}
-	// A switch whose default cannot happen may branch to any address for it.
-	mayStray := in.Condition == decode.Above && w.marksAt(in.Target)&(isStart|isEntry) == isStart
 	switch {
 	case w.needsWitness() && w.looksCold(in.Target, w.blocks[0].addr):
 		// What is known there may refute a guess, but cannot bear it out.
@@ -54,7 +73,7 @@ func (w *walk) branch(in *decode.Inst) {
 			w.joinRows(in.Target, taken)
 		}
 		w.witnessed = wasWitnessed
-	case mayStray:
+	case w.isUnsureBranch(in):
 		w.fallInto(in.Target, taken)
 	default:
 		w.jump(in.Target, taken)
@@ -79,6 +98,8 @@ func (w *walk) fallInto(next uint64, s *state) bool {
 		} else if w.manner != warily && w.manner != withinBounds {
 			w.contradicted = true
 		}
+	case m&isReferred != 0 && w.runsIntoFunction(next, s):
+		w.leave(s, w.ra, w.unknownCallee(doubtfully), false)
 	case w.needsWitness() && w.isProved(next):
 		w.joinRows(next, s)
 	case m&isTarget != 0 && w.strays[next]:
@@ -108,6 +129,8 @@ func (w *walk) jump(target uint64, s *state) {
 		w.leave(s, w.ra, w.calleeAt(target), true)
 	case isOutside || w.needsWitness() && w.isProved(target):
 		w.joinRows(target, s)
+	case w.isUnsureTarget(target):
+		w.fallInto(target, s)
 	default:
 		w.arrive(target, s, true)
 	}
@@ -131,10 +154,10 @@ func (w *walk) joinRows(target uint64, s *state) {
 
 func (w *walk) jumpThrough(target value, via decode.Reg) {
 	cases := w.cases(target)
+	isUnsure := unsureCases(cases, w.blocks[0].addr)
 	for _, addr := range cases {
 		w.mark(addr, isTarget)
-		// The cases that cannot happen may point anywhere among the cold parts, which come first.
-		if addr < w.blocks[0].addr && w.marksAt(addr)&isEntry == 0 {
+		if isUnsure(addr) && w.marksAt(addr)&isEntry == 0 {
 			w.fallInto(addr, &w.state)
 		} else {
 			w.jump(addr, &w.state)
@@ -145,6 +168,9 @@ func (w *walk) jumpThrough(target value, via decode.Reg) {
 	case cases != nil:
 	case target.symbol == constant && (w.regionAt(uint64(target.offset)) == nil || w.marksAt(uint64(target.offset))&isEntry != 0):
 		w.jump(uint64(target.offset), &w.state) // a veneer
+	case target.symbol == constant && w.marksAt(uint64(target.offset))&isStart != 0:
+		w.mark(uint64(target.offset), isTarget)
+		w.jump(uint64(target.offset), &w.state)
 	case target.symbol == returnAddress && w.machine.HasLinkRegister:
 		w.leave(&w.state, via, callee{returns: surely, preserved: ^uint32(0)}, true)
 	case w.hasNoFrame(&w.state, w.ra):
@@ -161,12 +187,7 @@ func (w *walk) leave(s *state, via decode.Reg, then callee, isWitness bool) {
 	if w.manner == withinBounds {
 		return
 	}
-	kept := uint32(0)
-	for r := range decode.Scratch {
-		if s.regs[r] == entryValue(r) {
-			kept |= 1 << r
-		}
-	}
+	kept := w.keptRegisters(s)
 	mustKeep := uint32(0)
 	if isWitness && w.needsWitness() {
 		mustKeep = 1 << w.fp
@@ -197,7 +218,7 @@ func (w *walk) call(in *decode.Inst, addr, next uint64) bool {
 		w.hasPrologue = w.hasPrologue || !w.machine.HasLinkRegister
 	}
 	w.returnFrom(called.preserved, addr)
-	if w.needsWitness() && w.rowOf(&w.state).Reason == reason.RARule {
+	if (w.needsWitness() || w.machine.HasLinkRegister) && w.rowOf(&w.state).Reason == reason.RARule {
 		w.contradicted = true // no function makes a call without having saved its return address
 	}
 	comesBack := w.comesBack(called, next)

@@ -67,10 +67,8 @@ func Infer(p *program.Program, scope program.Ranges, known Known) ([]Stretch, er
 
 func (c *Code) walkEntries() {
 	for _, r := range c.regions {
-		for at, m := range r.marks {
-			if m&isEntry != 0 {
-				c.calleeAt(r.start + uint64(at))
-			}
+		for at := range r.marked(isEntry) {
+			c.calleeAt(r.start + uint64(at))
 		}
 	}
 }
@@ -109,8 +107,9 @@ func (c *Code) claimStretch(s *Stretch) {
 		end := min(s.End, r.end)
 		claimed := r.rows[addr-r.start : end-r.start]
 		for i, old := range claimed {
-			claimed[i] = id
-			if old != noRow && old != id {
+			if old == noRow {
+				claimed[i] = id
+			} else if old != id {
 				claimed[i] = contested
 			}
 		}
@@ -151,13 +150,17 @@ func (c *Code) claimProgramStart() {
 func (c *Code) eachUnproved(try func(addr uint64)) {
 	var in decode.Inst
 	for _, r := range c.regions {
-		for at, m := range r.marks {
-			isCandidate := m&(isAfterEnd|isReferred) != 0 && m&(isStart|isPadding|isEntry|isNoise|isShared) == isStart
-			if !isCandidate || r.rows[at] != noRow {
+		for at := range r.marked(isAfterEnd | isReferred) {
+			m := r.marks[at]
+			isCandidate := m&(isStart|isPadding|isEntry|isShared) == isStart
+			addr := r.start + uint64(at)
+			if !isCandidate || r.rows[at] != noRow || !c.fetch(&in, addr) {
 				continue
 			}
+			// Where all instructions are aligned, a function may start right behind a table.
+			opensFrame := c.machine.CodeAlign > 1 && m&isReferred != 0 && in.Writes(c.sp)
 			// Nothing can be learnt from a lone return: push and ret also make a jump.
-			if addr := r.start + uint64(at); c.fetch(&in, addr) && in.Flow != decode.Return {
+			if in.Flow != decode.Return && (m&isNoise == 0 || opensFrame) {
 				try(addr)
 			}
 		}
@@ -188,16 +191,16 @@ func (c *Code) tryAsLabel(addr uint64) {
 // bridgePadding gives the fillers that no path reaches the row before them, so
 // that one FDE can go on across them, and a return address behind a last call has a row.
 func (r *region) bridgePadding() {
-	isFiller := false
-	for at := 1; at < len(r.marks); at++ {
-		m := r.marks[at]
-		if m&isStart != 0 {
-			// Zeros may be data, and a filler that something refers to is the start of other code.
-			isFiller = m&(isPadding|isAfterEnd|isTarget|isReferred|isEntry|isNoise) == isPadding|isAfterEnd && r.bytes[at] != 0 &&
-				r.leadsToRows(at)
+	for at := range r.marked(isPadding) {
+		// Zeros may be data, and a filler that something refers to is the start of other code.
+		isFiller := r.marks[at]&(isStart|isAfterEnd|isTarget|isReferred|isEntry|isNoise) == isStart|isAfterEnd && r.bytes[at] != 0
+		if at == 0 || !isFiller || !r.leadsToRows(at) {
+			continue
 		}
-		if isFiller && r.rows[at] == noRow {
-			r.rows[at] = r.rows[at-1]
+		for i := at; i < len(r.marks) && (i == at || r.marks[i]&isStart == 0); i++ {
+			if r.rows[i] == noRow {
+				r.rows[i] = r.rows[i-1]
+			}
 		}
 	}
 }
@@ -222,13 +225,23 @@ func (r *region) startsFunction(at int) bool {
 	return r.marks[at]&(isStart|isEntry) == isStart|isEntry || r.marks[at]&pointedTo == pointedTo
 }
 
+// endOfStretch returns where the row at an offset changes, or where another function starts with it.
+func (r *region) endOfStretch(at int) int {
+	ids := r.rows
+	marks := r.marks[:len(ids)]
+	id := ids[at]
+	for end := at + 1; end < len(ids); end++ {
+		if ids[end] != id || marks[end]&(isEntry|isReferred) != 0 && id != noRow && r.startsFunction(end) {
+			return end
+		}
+	}
+	return len(ids)
+}
+
 func (c *Code) appendStretches(stretches []Stretch, r *region) []Stretch {
 	for at := 0; at < len(r.rows); {
 		id := r.rows[at]
-		end := at + 1
-		for end < len(r.rows) && r.rows[end] == id && (id == noRow || !r.startsFunction(end)) {
-			end++
-		}
+		end := r.endOfStretch(at)
 		s := Stretch{r.start + uint64(at), r.start + uint64(end), c.proved.list[id], r.startsFunction(at)}
 		if id == noRow {
 			s.Start = c.skipPadding(s.Start)

@@ -130,8 +130,7 @@ func (p *probe) advance(in *decode.Inst, addr uint64) (next uint64, goesOn bool)
 	case decode.Next:
 		return next, true
 	case decode.Branch:
-		// A branch that is never taken may lead into another function.
-		if in.Condition != decode.Above && !p.looksCold(in.Target, addr) {
+		if in.Condition != decode.Above && !p.isUnsureTarget(in.Target) && !p.looksCold(in.Target, addr) {
 			p.postpone(in.Target)
 		}
 		p.assume(&p.state, opposites[in.Condition])
@@ -139,8 +138,10 @@ func (p *probe) advance(in *decode.Inst, addr uint64) (next uint64, goesOn bool)
 	case decode.Jump:
 		return in.Target, true
 	case decode.IndirectJump:
-		for _, target := range p.cases(p.regs[in.Via]) {
-			if target > addr { // as may its impossible cases, among the cold parts
+		cases := p.cases(p.regs[in.Via])
+		isUnsure := unsureCases(cases, addr)
+		for _, target := range cases {
+			if !isUnsure(target) {
 				p.postpone(target)
 			}
 		}

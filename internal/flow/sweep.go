@@ -54,6 +54,8 @@ func (c *Code) sweep(r *region) {
 	for at := uint64(0); at < uint64(len(r.bytes)); {
 		c.machine.Decode(&in, r.bytes[at:], r.start+at)
 		r.marks[at] |= isStart | follows
+		// Linkers fill with zeros, and on x86-64 one zero takes the next function's first bytes for its operands.
+		isFill := r.bytes[at] == 0 && follows == isAfterEnd && c.machine.CodeAlign == 1
 		switch {
 		case in.IsPadding:
 			r.marks[at] |= isPadding
@@ -63,7 +65,7 @@ func (c *Code) sweep(r *region) {
 			follows = isAfterEnd
 		}
 		next := r.nextStart(at, uint64(in.Length))
-		if in.Flow == decode.Invalid || in.IsOdd || in.Flow == decode.Trap && r.bytes[at] == 0 && r.bytes[next-1] == 0 {
+		if in.Flow == decode.Invalid || in.IsOdd || isFill || in.Flow == decode.Trap && r.bytes[at] == 0 && r.bytes[next-1] == 0 {
 			next = r.markNoise(at, next, uint64(c.machine.CodeAlign))
 			follows = isAfterEnd
 		} else {

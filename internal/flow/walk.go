@@ -67,8 +67,8 @@ func (c *Code) walkFunction(addr uint64) callee {
 		return c.unknownCallee(doubtfully)
 	}
 	summary := w.summary
-	// What looks like a call in data leads to more data.
-	if w.witnessed || c.marksAt(addr)&isNoise == 0 {
+	// What looks like a call in data leads to more data, or into the middle of a function.
+	if w.witnessed || c.marksAt(addr)&(isNoise|isAfterEnd) == isAfterEnd {
 		c.commit(w)
 	}
 	return summary
@@ -96,26 +96,6 @@ func (w *walk) run(addr uint64, start *state, how manner) bool {
 		}
 	}
 	return false
-}
-
-// findStrays looks for blocks that the walk only fell into, while other code jumps to
-// them. A compiler lets a path that must crash run on into another function's cold part.
-func (w *walk) findStrays() (found bool) {
-	for i := range w.blocks {
-		b := &w.blocks[i]
-		if b.isJumpedTo || w.confirmed[b.addr] || w.manner == withinBounds {
-			continue
-		}
-		if w.newProbe(&b.state).confirms(b.addr) {
-			continue
-		}
-		if w.strays == nil {
-			w.strays = map[uint64]bool{}
-		}
-		w.strays[b.addr] = true
-		found = true
-	}
-	return found
 }
 
 func (w *walk) attempt(addr uint64, start *state, how manner) bool {
@@ -196,7 +176,8 @@ func (w *walk) runBlock(i int) {
 			w.visit(addr, &in)
 		}
 		w.apply(&in, addr)
-		goesOn = w.transfer(&in, addr, next) && w.fallInto(next, &w.state)
+		isPlain := in.Flow == decode.Next && w.recent.isPlain(next)
+		goesOn = isPlain || w.transfer(&in, addr, next) && w.fallInto(next, &w.state)
 		addr = next
 	}
 	w.blocks[i].first, w.blocks[i].last = first, len(w.stretches)

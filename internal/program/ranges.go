@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"sort"
+	"strings"
 )
 
 // Span is the addresses from Start up to End.
@@ -16,6 +17,11 @@ type Range struct {
 	Off        uint64 // in the file
 	Name       string // of its section
 	Section    int
+}
+
+// IsPLT reports whether the range is in one of the sections that hold the linker's stubs for imported functions.
+func (r *Range) IsPLT() bool {
+	return r.Name == ".plt" || r.Name == ".iplt" || strings.HasPrefix(r.Name, ".plt.")
 }
 
 // Ranges are sorted and do not overlap.

@@ -26,8 +26,9 @@ var a64Rows = []struct {
 	{"1101 0100 000. .... .... .... ...0 0001", a64.systemCall},
 	{"1101 0100", a64.trap},
 	{"1101 0101 0000 0011 0010 .... ...1 1111", a64.hint},
-	{"1101 0101 001.", a64.writesRd}, // mrs
-	{"1101 0101 000.", a64.nothing},  // barriers, msr, cache maintenance
+	{"1101 0101 001.", a64.writesRd},                         // mrs
+	{"1101 0101 0000 0011 0011 1111 1.01 1111", a64.barrier}, // dsb sy, isb
+	{"1101 0101 000.", a64.nothing},                          // barriers, msr, cache maintenance
 	{"0000 0000 0000 0000", a64.undefined},
 
 	// Arithmetic with an immediate

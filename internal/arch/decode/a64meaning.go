@@ -58,6 +58,9 @@ func (d a64) undefined() {
 	d.IsOdd = d.word != 0
 }
 
+// barrier counts as padding, since it is put behind returns to stop speculation there.
+func (d a64) barrier() { d.IsPadding = true }
+
 func (d a64) hint() {
 	const nop, strip, firstOn1716, firstSign, firstAuthenticate, last, checkFeature, signsWithPC = 0, 7, 8, 24, 28, 31, 40, 39
 	switch number := d.field(5, 7); {

@@ -4,6 +4,7 @@ import (
 	"github.com/go-delve/delve/pkg/dwarf/frame"
 
 	"github.com/sframegen/sframegen/internal/rows"
+	"github.com/sframegen/sframegen/internal/source/gopcln"
 )
 
 // Go's .debug_frame omits the frame pointer, and its CFA is the caller's SP on every
@@ -26,7 +27,8 @@ func (c *Checker) readGoFrames() (fdes frame.FrameDescriptionEntries) {
 // goFunction returns the counter that f belongs to.
 func (c *Checker) goFunction(r *Result, f rows.Func, table Table) *int {
 	fde, err := c.goFrames().FDEForPC(f.Start)
-	if err != nil {
+	// Go's own DWARF leaves out what the runtime pushes before it fakes a call.
+	if err != nil || c.arch.FixedRA == 0 && gopcln.IsInjected(c.program.Symbols().Name(f.Start)) {
 		return &r.Unjudged
 	}
 	for pc := f.Start; pc < f.End; {

@@ -12,9 +12,11 @@ import (
 	"github.com/sframegen/sframegen/sframe"
 )
 
-// The runtime fakes calls to these from a signal handler. The return address is the
-// interrupted instruction, and a link register is pushed in a way that no row can say.
-var injected = []string{"runtime.asyncPreempt", "runtime.sigpanic", "runtime.sigpanic0"}
+// IsInjected reports whether the runtime fakes calls to a function from a signal handler. The return
+// address is then the interrupted instruction. Where there is a link register, the runtime first pushes that.
+func IsInjected(name string) bool {
+	return slices.Contains([]string{"runtime.asyncPreempt", "runtime.sigpanic", "runtime.sigpanic0"}, strings.TrimSuffix(name, ".abi0"))
+}
 
 type reader struct {
 	*Table
@@ -22,6 +24,8 @@ type reader struct {
 	sizes   []frameSize
 	code    []byte
 	inst    decode.Inst
+
+	pushed int32 // by the runtime, before it faked the call of this function
 
 	body *rows.Body
 	at   uint64 // up to which the body is filled
@@ -40,13 +44,17 @@ func (r *reader) Read(body *rows.Body, part rows.Func) {
 	r.end = part.End
 	r.sizes = r.appendFrameSizes(r.sizes[:0], f)
 	name := r.nameOf(f)
-	body.Signal = slices.Contains(injected, name)
+	body.Signal = IsInjected(name)
+	r.pushed = 0
+	if body.Signal && r.program.Arch.FixedRA == 0 {
+		r.pushed = 2 * wordSize
+	}
 	switch {
 	case part.Start != f.start:
 		// Other CFI has taken its start. Reading all of it for each such part would not be linear.
 	case isOutermost(f, name):
 		r.cover(f.start, f.end, &sframe.Frame{RA: sframe.Rule{Base: sframe.Undefined}})
-	case body.Signal && r.program.Arch.FixedRA == 0, strings.HasPrefix(name, "runtime.sigreturn"):
+	case body.Signal && r.machine == nil, strings.HasPrefix(name, "runtime.sigreturn"):
 	case f.flags&isAssembly != 0:
 		r.readAssembly(f)
 	default:
@@ -73,9 +81,21 @@ func (r *reader) cover(start, end uint64, frame *sframe.Frame) {
 	end = min(end, r.end)
 	if start < end {
 		r.skipTo(start, reason.Unproved)
-		r.body.Cover(start, end, frame)
+		r.body.Cover(start, end, new(withCFARaised(*frame, r.pushed)))
 		r.at = end
 	}
+}
+
+// withCFARaised returns a row with the same slots, whose caller's SP is higher.
+func withCFARaised(frame sframe.Frame, distance int32) sframe.Frame {
+	frame.CFA.Offset += distance
+	if frame.FP.Base == sframe.CFA {
+		frame.FP.Offset -= distance
+	}
+	if frame.RA.Base == sframe.CFA {
+		frame.RA.Offset -= distance
+	}
+	return frame
 }
 
 func (r *reader) cfaFor(size int32) sframe.Rule {

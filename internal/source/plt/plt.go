@@ -4,8 +4,6 @@
 package plt
 
 import (
-	"strings"
-
 	"github.com/sframegen/sframegen/internal/arch"
 	"github.com/sframegen/sframegen/internal/format/elffile"
 	"github.com/sframegen/sframegen/internal/program"
@@ -41,13 +39,12 @@ func (s *Stubs) Funcs(known *rows.List) ([]rows.Func, error) {
 		return nil, nil
 	}
 	for _, text := range p.Text {
-		isPLT := text.Name == ".plt" || text.Name == ".iplt" || strings.HasPrefix(text.Name, ".plt.")
-		if !isPLT && len(p.ELF.Sections) != 0 || !p.Segments.Holds(text.Start, text.End) {
+		if !text.IsPLT() && len(p.ELF.Sections) != 0 || !p.Segments.Holds(text.Start, text.End) {
 			continue
 		}
 		for start, end := range known.Gaps(text.Start, text.End) {
 			var err error
-			if isPLT {
+			if text.IsPLT() {
 				err = s.readSection(start, end, start == text.Start)
 			} else {
 				err = s.search(start, end, text)

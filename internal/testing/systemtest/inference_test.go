@@ -4,11 +4,13 @@ package systemtest
 
 import (
 	"bytes"
+	"cmp"
 	"flag"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -82,6 +84,74 @@ func describe(f *source.File, row *sframe.Frame) string {
 	return fmt.Sprintf("CFA %s FP %s RA %s", row.CFA.Format(abi), row.FP.Format(abi), row.RA.Format(abi))
 }
 
+// difference is an instruction whose two rows are worded differently. It is small,
+// since on AArch64 that is most of them.
+type difference struct {
+	addr                    uint64
+	size                    uint8
+	isReached               bool
+	isOursWrong, isCFIWrong bool
+}
+
+func (d *difference) verdict(cfi, ours *sframe.Frame) string {
+	switch {
+	case ours.Outermost():
+		return "the program's start"
+	case d.isOursWrong:
+		return unexplained
+	case d.isCFIWrong:
+		return faultOfCFI
+	case d.isReached:
+		return sameMeaning
+	case cfi.CFA == ours.CFA && (cfi.FP.Base == sframe.Same || ours.FP.Base == sframe.Same):
+		return "not reached from an entry; the same CFA"
+	case cfi.CFA.Reg != ours.CFA.Reg:
+		return "not reached from an entry; another base register"
+	}
+	return unexplained
+}
+
+func moveOfSP(f *source.File, in *decode.Inst) (moved int32, isKnown bool) {
+	for _, op := range in.Ops[:in.NumOps] {
+		if op.Action == decode.Add && uint16(op.Dst) == f.Arch.SP && op.Src == op.Dst {
+			return int32(op.Imm), true
+		}
+	}
+	return 0, !in.Writes(decode.Reg(f.Arch.SP))
+}
+
+// cfaFromAhead works the CFA at addr out from the next place in the function where it is
+// beyond doubt: a return, a tail call, or a call, where exceptions rely on the CFI. Some
+// compilers write no CFI for epilogues, or move instructions past it.
+func cfaFromAhead(f *source.File, cfi *rows.Finder, fn rows.Func, addr uint64) (none sframe.Rule) {
+	const reach = 256
+	movedSoFar := int32(0)
+	var in decode.Inst
+	for i := 0; i < reach && addr < fn.End; i++ {
+		code := make([]byte, min(decode.MaxLength, fn.End-addr))
+		fixture.Must(0, f.ReadCode(code, addr))
+		decode.For(f.Arch).Decode(&in, code, addr)
+		moved, isKnown := moveOfSP(f, &in)
+		row, _ := cfi.Find(addr)
+		switch {
+		case in.Flow == decode.Return, in.Flow == decode.Jump && (in.Target <= fn.Start || in.Target >= fn.End):
+			return sframe.Rule{Base: sframe.Register, Reg: f.Arch.SP, Offset: movedSoFar - int32(f.Arch.FixedRA)}
+		case (in.Flow == decode.Call || in.Flow == decode.IndirectCall) && row != nil && row.CFA.Reg == f.Arch.SP:
+			cfa := row.CFA
+			cfa.Offset += movedSoFar
+			return cfa
+		case in.Flow == decode.Jump:
+			addr = in.Target
+		case isKnown && (in.Flow == decode.Next || in.Flow == decode.Branch):
+			movedSoFar += moved
+			addr += uint64(in.Length)
+		default:
+			return none
+		}
+	}
+	return none
+}
+
 func hideCFI(t *testing.T, path string, f *source.File) map[string]uint64 {
 	described, err := f.Described()
 	if err != nil || f.ELF.HasGoCode() {
@@ -91,12 +161,9 @@ func hideCFI(t *testing.T, path string, f *source.File) map[string]uint64 {
 	scope := flow.WithoutStubs(f.Program, f.Text)
 	ours := inferred.New(fixture.Must(flow.Infer(f.Program, scope, nothing)), rows.Inferred)
 	cfi := described.NewFinder()
-	type difference struct {
-		addr, size uint64
-		cfi, ours  sframe.Frame
-	}
 	var starts []uint64
-	differences, counts := map[uint64]*difference{}, map[string]uint64{}
+	var differences []difference // sorted
+	counts := map[string]uint64{}
 	for _, fn := range described.Funcs {
 		if !scope.Holds(fn.Start, fn.End) {
 			continue
@@ -112,42 +179,45 @@ func hideCFI(t *testing.T, path string, f *source.File) map[string]uint64 {
 			case isSameRow(want, &got.Frame):
 				counts[sameRow] += size
 			default:
-				differences[addr] = &difference{addr, size, *want, got.Frame}
+				differences = append(differences, difference{addr: addr, size: uint8(size)})
 			}
 		})
 	}
 	// Two rules can differ in their words alone. Both are evaluated in the states
 	// that a walk finds from the entries which the CFI gives.
-	verdicts := map[uint64]string{}
+	bothRows := func(addr uint64) (want, got *sframe.Frame) {
+		want, _ = cfi.Find(addr)
+		stretch, _ := ours.At(addr)
+		return want, &stretch.Frame
+	}
 	fixture.Must(0, flow.Visit(f.Program, starts, cfi.Find, func(addr uint64, bearsOut func(*sframe.Frame) bool) {
-		switch d := differences[addr]; {
-		case d == nil:
-		case !bearsOut(&d.ours):
-			verdicts[addr] = unexplained
-		case verdicts[addr] == "" && bearsOut(&d.cfi):
-			verdicts[addr] = sameMeaning
-		case verdicts[addr] == "":
-			verdicts[addr] = faultOfCFI
+		i, differs := slices.BinarySearchFunc(differences, addr, func(d difference, addr uint64) int { return cmp.Compare(d.addr, addr) })
+		if !differs {
+			return
 		}
+		d := &differences[i]
+		want, got := bothRows(addr)
+		d.isReached = true
+		d.isOursWrong = d.isOursWrong || !bearsOut(got)
+		d.isCFIWrong = d.isCFIWrong || !bearsOut(want)
 	}))
-	shown := 0
-	for addr, d := range differences {
-		verdict := verdicts[addr]
-		switch {
-		case verdict != "":
-		case d.ours.Outermost():
-			verdict = "the program's start"
-		case d.cfi.CFA == d.ours.CFA && (d.cfi.FP.Base == sframe.Same || d.ours.FP.Base == sframe.Same):
-			verdict = "not reached from an entry; the same CFA"
-		case d.cfi.CFA.Reg != d.ours.CFA.Reg:
-			verdict = "not reached from an entry; another base register"
-		default:
-			verdict = unexplained
+	shownUpTo := uint64(0)
+	for i := range differences {
+		d := &differences[i]
+		want, got := bothRows(d.addr)
+		if !d.isReached && d.verdict(want, got) == unexplained {
+			fn := described.Funcs[rows.Search(described.Funcs, d.addr)]
+			d.isCFIWrong = got.CFA != want.CFA && got.CFA == cfaFromAhead(f, cfi, fn, d.addr)
 		}
-		if counts[verdict] += d.size; verdict == unexplained && shown < 4 {
-			t.Logf("%s: %s at %#x: the CFI has %s, and we %s", verdict, path, addr, describe(f, &d.cfi), describe(f, &d.ours))
-			shown++
+		verdict := d.verdict(want, got)
+		counts[verdict] += uint64(d.size)
+		if verdict != unexplained {
+			continue
 		}
+		if d.addr > shownUpTo {
+			t.Logf("%s: %s at %#x: the CFI has %s, and we %s", verdict, path, d.addr, describe(f, want), describe(f, got))
+		}
+		shownUpTo = d.addr + 64
 	}
 	return counts
 }
@@ -213,7 +283,7 @@ func TestCodeWithoutCFIGetsRows(t *testing.T) {
 		covered := counts[""]
 		delete(counts, "")
 		t.Logf("| %s | %s | %d | %.1f%% | %s", filepath.Base(path), f.Arch.Name, all, float64(1000*covered/max(all, 1))/10, fmt.Sprint(counts))
-		if *assembly == "" && covered*100 < all*87 {
+		if *assembly == "" && covered*100 < all*88 {
 			t.Errorf("%s: only %d of %d bytes have a row", path, covered, all)
 		}
 	}

@@ -208,7 +208,11 @@ func (s *sampler) compareWithRuntime(callers string) {
 	c.Reset(sframe.ABI(s.arch.ABI), s, new(s.registers()))
 	walked := ""
 	for c.Step() {
-		walked += fmt.Sprintf(" %x", c.PC())
+		pc := c.PC()
+		if !c.IsReturnAddress() {
+			pc++ // as the runtime does, so that all its addresses are looked up alike
+		}
+		walked += fmt.Sprintf(" %x", pc)
 	}
 	if c.End() != sframe.EndOutermost || len(callers) < 20 || !strings.HasSuffix(walked, callers) {
 		s.Errorf("the walk gives%s and ends with %s, but runtime.Callers gives %s", walked, c.End(), callers)

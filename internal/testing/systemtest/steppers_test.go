@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -46,14 +47,29 @@ func decodeRegisters(a *arch.Arch, b []byte) sframe.Registers {
 type native struct {
 	arch   *arch.Arch
 	pid    int
+	thread int // that is being stepped
 	memory *os.File
 }
 
-// stopAfter sends SIGUSR2 to a process's first thread. With no delay it leaves that to the process.
-func stopAfter(pid int, d time.Duration) {
+// stopAfter sends a signal to a thread. With no delay it leaves that to the process.
+func stopAfter(pid, thread int, signal syscall.Signal, d time.Duration) {
 	if d != 0 {
-		time.AfterFunc(d, func() { _ = syscall.Tgkill(pid, pid, syscall.SIGUSR2) })
+		time.AfterFunc(d, func() { _ = syscall.Tgkill(pid, thread, signal) })
 	}
+}
+
+// busiestThread returns the thread of a process that has used most CPU time.
+func busiestThread(pid int) (busiest int) {
+	most := -1
+	for _, task := range fixture.Must(os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))) {
+		times := fixture.Must(os.ReadFile(fmt.Sprintf("/proc/%d/task/%s/schedstat", pid, task.Name())))
+		used := fixture.Must(strconv.Atoi(strings.Fields(string(times))[0]))
+		if used > most {
+			most = used
+			busiest = fixture.Must(strconv.Atoi(task.Name()))
+		}
+	}
+	return busiest
 }
 
 func startNative(t *testing.T, a *arch.Arch, args []string, delay time.Duration) stepper {
@@ -61,10 +77,16 @@ func startNative(t *testing.T, a *arch.Arch, args []string, delay time.Duration)
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env, cmd.SysProcAttr = []string{}, &syscall.SysProcAttr{Ptrace: true}
 	fixture.Must(0, cmd.Start())
-	n := &native{arch: a, pid: cmd.Process.Pid}
-	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	n := &native{arch: a, pid: cmd.Process.Pid, thread: cmd.Process.Pid}
+	t.Cleanup(func() { _ = cmd.Process.Kill() })
 	n.wait()
 	n.runFor(delay)
+	if delay != 0 && busiestThread(n.pid) != n.pid {
+		fixture.Must(0, syscall.PtraceDetach(n.pid))
+		n.thread = busiestThread(n.pid)
+		fixture.Must(0, syscall.PtraceAttach(n.thread))
+		n.wait()
+	}
 	n.memory = fixture.Must(os.Open(fmt.Sprintf("/proc/%d/mem", n.pid)))
 	return n
 }
@@ -72,15 +94,18 @@ func startNative(t *testing.T, a *arch.Arch, args []string, delay time.Duration)
 func (n *native) processID() int { return n.pid }
 
 func (n *native) runFor(d time.Duration) {
-	stopAfter(n.pid, d)
-	for stopped := false; !stopped; stopped = n.wait() == syscall.SIGUSR2 {
-		fixture.Must(0, syscall.PtraceCont(n.pid, 0))
+	stopAfter(n.pid, n.thread, syscall.SIGUSR2, d)
+	for signal := syscall.Signal(0); signal != syscall.SIGUSR2; signal = n.wait() {
+		if signal != syscall.SIGSEGV { // without its handler, a fault would repeat for ever
+			signal = 0
+		}
+		fixture.Must(0, syscall.PtraceCont(n.thread, int(signal)))
 	}
 }
 
 func (n *native) wait() syscall.Signal {
 	var status syscall.WaitStatus
-	if fixture.Must(syscall.Wait4(n.pid, &status, 0, nil)); !status.Stopped() {
+	if fixture.Must(syscall.Wait4(n.thread, &status, syscall.WALL, nil)); !status.Stopped() {
 		panic(fmt.Sprintf("the process ended with status %#x", status))
 	}
 	return status.StopSignal()
@@ -88,7 +113,7 @@ func (n *native) wait() syscall.Signal {
 
 func (n *native) step(deliver bool) bool {
 	signal := map[bool]syscall.Signal{true: syscall.SIGUSR1}[deliver]
-	if _, _, errno := syscall.Syscall6(syscall.SYS_PTRACE, syscall.PTRACE_SINGLESTEP, uintptr(n.pid), 0, uintptr(signal), 0, 0); errno != 0 {
+	if _, _, errno := syscall.Syscall6(syscall.SYS_PTRACE, syscall.PTRACE_SINGLESTEP, uintptr(n.thread), 0, uintptr(signal), 0, 0); errno != 0 {
 		panic(errno)
 	}
 	return n.wait() == syscall.SIGUSR1
@@ -96,7 +121,7 @@ func (n *native) step(deliver bool) bool {
 
 func (n *native) registers() sframe.Registers {
 	var regs syscall.PtraceRegs
-	fixture.Must(0, syscall.PtraceGetRegs(n.pid, &regs))
+	fixture.Must(0, syscall.PtraceGetRegs(n.thread, &regs))
 	return decodeRegisters(n.arch, unsafe.Slice((*byte)(unsafe.Pointer(&regs)), unsafe.Sizeof(regs)))
 }
 
@@ -112,22 +137,21 @@ type emulated struct {
 	thread string // that stopped
 	conn   net.Conn
 	reader *bufio.Reader
-	sp     uint64
-	stack  map[uint64][]byte // forgotten at each step
-	code   map[uint64][]byte
+	memory *os.File
 }
 
-// gdb's own numbers for SIGUSR1 and SIGUSR2.
-const gdbUSR1, gdbUSR2 = "1e", "1f"
+// gdb's own numbers for the signals.
+const gdbQUIT, gdbSEGV, gdbUSR1, gdbUSR2 = "03", "0b", "1e", "1f"
 
 func startEmulated(t *testing.T, a *arch.Arch, root string, args []string, delay time.Duration) stepper {
 	dir := fixture.Must(os.MkdirTemp("", "gdb")) // a socket's path must be short
 	socket := filepath.Join(dir, "s")
 	cmd := exec.Command("qemu-"+a.Name, append([]string{"-L", root, "-g", socket}, args...)...)
 	cmd.Env = []string{}
+	cmd.Stderr = os.Stderr
 	fixture.Must(0, cmd.Start())
 	t.Cleanup(func() { _, _, _ = cmd.Process.Kill(), cmd.Wait(), os.RemoveAll(dir) })
-	e := &emulated{arch: a, pid: cmd.Process.Pid, code: map[uint64][]byte{}}
+	e := &emulated{arch: a, pid: cmd.Process.Pid}
 	for tries := 0; e.conn == nil; tries++ {
 		var err error
 		if e.conn, err = net.Dial("unix", socket); err != nil && tries > 3000 {
@@ -135,6 +159,7 @@ func startEmulated(t *testing.T, a *arch.Arch, root string, args []string, delay
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
+	e.memory = fixture.Must(os.Open(fmt.Sprintf("/proc/%d/mem", e.pid)))
 	e.reader = bufio.NewReader(e.conn)
 	e.ask("qXfer:features:read:target.xml:0,100") // unlocks single registers
 	e.runFor(delay)
@@ -144,15 +169,20 @@ func startEmulated(t *testing.T, a *arch.Arch, root string, args []string, delay
 func (e *emulated) processID() int { return e.pid }
 
 func (e *emulated) runFor(d time.Duration) {
-	stopAfter(e.pid, d)
+	stopAfter(e.pid, e.pid, syscall.SIGQUIT, d) // newer versions of qemu just die of an unhandled SIGUSR2
 	reply := ""
-	for !strings.HasPrefix(reply, "T"+gdbUSR2) {
-		if reply = e.ask("c"); !strings.HasPrefix(reply, "T") {
+	for !strings.HasPrefix(reply, "T"+gdbUSR2) && !strings.HasPrefix(reply, "T"+gdbQUIT) {
+		command := "c"
+		if strings.HasPrefix(reply, "T"+gdbSEGV) {
+			command = "C" + gdbSEGV
+		}
+		reply = e.ask(command)
+		if !strings.HasPrefix(reply, "T") {
 			panic("the process ended with " + reply)
 		}
 	}
 	_, thread, _ := strings.Cut(strings.TrimSuffix(reply, ";"), "thread:")
-	e.thread, e.stack, e.code = thread, map[uint64][]byte{}, map[uint64][]byte{}
+	e.thread = thread
 }
 
 func (e *emulated) ask(packet string) string {
@@ -169,7 +199,6 @@ func (e *emulated) ask(packet string) string {
 }
 
 func (e *emulated) step(deliver bool) bool {
-	e.stack = map[uint64][]byte{}
 	reply := e.ask(map[bool]string{false: "vCont;s", true: "vCont;S" + gdbUSR1}[deliver] + ":" + e.thread)
 	if !strings.HasPrefix(reply, "T") {
 		panic("the process ended with " + reply)
@@ -178,9 +207,7 @@ func (e *emulated) step(deliver bool) bool {
 }
 
 func (e *emulated) registers() sframe.Registers {
-	regs := decodeRegisters(e.arch, fixture.Must(hex.DecodeString(e.ask("g"))))
-	e.sp, _ = regs.Get(e.arch.SP)
-	return regs
+	return decodeRegisters(e.arch, fixture.Must(hex.DecodeString(e.ask("g"))))
 }
 
 // addFloating adds the registers in which s390x leaf functions keep FP and RA.
@@ -191,22 +218,8 @@ func (e *emulated) addFloating(regs *sframe.Registers) {
 	}
 }
 
+// ReadMemory asks the kernel, which is much faster than asking qemu. A guest has the addresses of its host.
 func (e *emulated) ReadMemory(b []byte, addr uint64) bool {
-	const block, nearStack = 512, 1 << 16
-	cache := e.code
-	if addr-e.sp+nearStack < 2*nearStack {
-		cache = e.stack
-	}
-	for len(b) != 0 {
-		base := addr / block * block
-		if _, ok := cache[base]; !ok {
-			cache[base], _ = hex.DecodeString(e.ask(fmt.Sprintf("m%x,%x", base, block)))
-		}
-		if len(cache[base]) != block {
-			return false
-		}
-		n := copy(b, cache[base][addr-base:])
-		b, addr = b[n:], addr+uint64(n)
-	}
-	return true
+	_, err := e.memory.ReadAt(b, int64(addr))
+	return err == nil
 }

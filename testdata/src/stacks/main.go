@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"runtime/pprof"
 	"sort"
 	"strings"
 	"syscall"
@@ -24,6 +25,19 @@ func largeFrame(n int) int {
 	return words[n%7] + len(fmt.Sprint(n))
 }
 
+// withoutInlining leaves out the addresses that the runtime makes up for the callers of inlined functions.
+func withoutInlining(callers []uintptr) (real []uintptr) {
+	isMadeUp := false
+	for _, pc := range callers {
+		if !isMadeUp {
+			real = append(real, pc)
+		}
+		frame, _ := runtime.CallersFrames([]uintptr{pc}).Next()
+		isMadeUp = frame.Func == nil
+	}
+	return real
+}
+
 //go:noinline
 func stopAt(depth int) {
 	if depth > 0 {
@@ -32,9 +46,22 @@ func stopAt(depth int) {
 		return
 	}
 	callers := make([]uintptr, 32)
-	callers = callers[:runtime.Callers(2, callers)]
+	callers = withoutInlining(callers[:runtime.Callers(2, callers)])
 	_ = os.WriteFile(os.Args[1], []byte(strings.Trim(fmt.Sprintf("%x", callers), "[]")), 0o600)
 	_ = syscall.Tgkill(syscall.Getpid(), syscall.Gettid(), syscall.SIGUSR2)
+}
+
+var nowhere *int
+
+// faults stops in a deferred function, below the call of sigpanic that the runtime fakes.
+//
+//go:noinline
+func faults() {
+	defer func() {
+		stopAt(3)
+		_ = recover()
+	}()
+	sink += largeFrame(1) + *nowhere
 }
 
 //go:noinline
@@ -49,11 +76,16 @@ func work(n int) {
 }
 
 func main() {
+	runtime.MemProfileRate = 4096
 	debug.SetGCPercent(-1)
 	sink += largeFrame(0) // grows the stack
-	stopAt(3)
+	faults()
 	for n := 0; n < 1000; n++ {
 		work(n)
+	}
+	if profile, err := os.Create("heap.pprof"); err == nil {
+		runtime.GC()
+		_ = pprof.Lookup("allocs").WriteTo(profile, 0)
 	}
 	fmt.Println("done")
 }

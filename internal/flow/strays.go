@@ -1,0 +1,85 @@
+package flow
+
+import (
+	"slices"
+
+	"github.com/sframegen/sframegen/internal/arch/decode"
+)
+
+// A compiler emits no code for a path that cannot happen, but it keeps the edge that
+// leads there. The label of such an empty block has the address of whatever comes next,
+// which is often another function with another frame:
+//
+//	    ja   .Limpossible
+//	    ...
+//	    ret
+//	.Limpossible:
+//	next_function:
+//
+// An edge that may be of this kind is called unsure here. A walk follows it only if a
+// witness is found behind it, and a probe does not follow it at all.
+
+// isUnsureTarget reports whether a jump or a branch lands in the padding behind the end of other code.
+func (c *Code) isUnsureTarget(target uint64) bool {
+	return c.marksAt(target)&(isPadding|isAfterEnd|isEntry) == isPadding|isAfterEnd
+}
+
+// isUnsureBranch reports whether a branch may be that to the default of a switch which has none.
+func (c *Code) isUnsureBranch(in *decode.Inst) bool {
+	return in.Condition == decode.Above && c.marksAt(in.Target)&(isStart|isEntry) == isStart || c.isUnsureTarget(in.Target)
+}
+
+// unsureCases returns a test for the cases of a switch that may be impossible. GCC puts
+// those among the cold parts, before the function's start, and LLVM behind its last block.
+func unsureCases(cases []uint64, start uint64) func(target uint64) bool {
+	last := uint64(0)
+	if len(cases) != 0 {
+		last = slices.Max(cases)
+	}
+	return func(target uint64) bool { return target < start || target == last }
+}
+
+// looksCold reports whether a branch from addr may go among the cold parts, which come before all functions.
+func (c *Code) looksCold(target, addr uint64) bool {
+	const near = 4096
+	return target+near < addr && c.marksAt(target)&isEntry == 0 && !isStub(c.program, target)
+}
+
+// runsIntoFunction reports whether a guessed start may be a cold part that has no end,
+// and that the walk is about to leave for the function at next. That function's return
+// would bear the guess out, whatever the frame of the cold part is.
+func (w *walk) runsIntoFunction(next uint64, s *state) bool {
+	return w.needsWitness() && w.marksAt(w.blocks[0].addr)&isReferred == 0 && w.marksAt(next)&isReferred != 0 && w.hasNoFrame(s, w.ra)
+}
+
+// findStrays looks for blocks that the walk only fell into or reached by an unsure
+// edge, and that have no witness. It reports whether there are any.
+func (w *walk) findStrays() (found bool) {
+	for i := range w.blocks {
+		b := &w.blocks[i]
+		if b.isJumpedTo || w.confirmed[b.addr] || w.manner == withinBounds {
+			continue
+		}
+		if w.newProbe(&b.state).confirms(b.addr) {
+			continue
+		}
+		if w.strays == nil {
+			w.strays = map[uint64]bool{}
+		}
+		w.strays[b.addr] = true
+		found = true
+	}
+	return found
+}
+
+// startsAnotherFunction reports whether an instruction saves FP together with a link
+// register that has been overwritten. A path gets there by running off its function's end.
+func (it *interpreter) startsAnotherFunction(in *decode.Inst) bool {
+	if in.NumOps < 2 || !it.machine.HasLinkRegister || it.regs[it.ra].symbol != unknown {
+		return false
+	}
+	stores := func(r decode.Reg) bool {
+		return slices.ContainsFunc(in.Ops[:in.NumOps], func(op decode.Op) bool { return op.Action == decode.Store && op.Dst == r })
+	}
+	return stores(it.fp) && stores(it.ra)
+}
