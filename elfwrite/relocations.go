@@ -2,7 +2,6 @@ package elfwrite
 
 import (
 	"debug/elf"
-	"math/bits"
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/format/elffile"
@@ -97,21 +96,9 @@ func (f *pinFinder) symbolValue(index uint32) (value uint64, isDefined bool) {
 
 // scanRelr reads the words that packed relative relocations apply to.
 func (f *pinFinder) scanRelr(s *section) error {
-	const wordSize, wordsInBitmap = 8, 63
 	entries, err := f.in.Data(&s.old)
-	next := uint64(0)
-	for ; len(entries) >= wordSize; entries = entries[wordSize:] {
-		// An even entry is an address; an odd one is a bitmap of the words that follow.
-		entry := f.in.Order.U64(entries)
-		if entry&1 == 0 {
-			f.refer(f.wordAt(entry))
-			next = entry + wordSize
-			continue
-		}
-		for bitmap := entry >> 1; bitmap != 0; bitmap &= bitmap - 1 {
-			f.refer(f.wordAt(next + wordSize*uint64(bits.TrailingZeros64(bitmap))))
-		}
-		next += wordsInBitmap * wordSize
+	for addr := range elffile.PackedPlaces(entries, f.in.Order) {
+		f.refer(f.wordAt(addr))
 	}
 	return err
 }

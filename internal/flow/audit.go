@@ -36,9 +36,9 @@ type auditor struct {
 	mistakes []Mistake
 }
 
-// Audit returns where the rows that known gives are wrong, sorted. starts are those of the table's functions.
-func Audit(p *program.Program, starts []uint64, known Known) ([]Mistake, error) {
-	c, err := newCode(p, WithoutStubs(p, p.Text), known)
+// Audit returns where in scope the rows that known gives are wrong, sorted. starts are those of the table's functions.
+func Audit(p *program.Program, scope program.Ranges, starts []uint64, known Known) ([]Mistake, error) {
+	c, err := newCode(p, WithoutStubs(p, scope), known)
 	if err != nil {
 		return nil, err
 	}
@@ -72,9 +72,7 @@ func (c *Code) walkDescribed(starts []uint64) {
 	for _, start := range starts {
 		c.mark(start, isReferred)
 	}
-	for i := range c.regions {
-		c.sweep(&c.regions[i])
-	}
+	c.sweepAll()
 	entry := c.entryFrame()
 	var jumpedTo []uint64
 	for _, start := range starts {
@@ -107,12 +105,12 @@ func (a *auditor) check(w *walk) {
 			last = nil
 			return
 		}
-		found := Mistake{Stretch: Stretch{Start: addr, End: addr + uint64(in.Length), Row: a.rowOf(&w.state)}, Part: part, Claimed: *claimed, Cause: cause}
+		found := Mistake{Stretch: Stretch{Start: addr, End: addr + uint64(in.Length), Row: a.rowOf(&w.state).forTable()}, Part: part, Claimed: *claimed, Cause: cause}
 		if last != nil && last.continuesWith(&found) {
 			last.End = found.End
 			return
 		}
-		if last == nil && !w.newProbe(&w.state).confirms(addr) {
+		if last == nil && !w.isConfirmed(addr, &w.state) {
 			return
 		}
 		a.mistakes = append(a.mistakes, found)

@@ -76,11 +76,13 @@ func (c *Code) calleeInSlot(addr uint64) callee {
 		imported.name != "__fentry__"
 	lower := strings.ReplaceAll(strings.ToLower(imported.name), "errno", "")
 	switch {
-	case slices.Contains(neverReturn, imported.name) || strings.HasPrefix(imported.name, "_ZSt") && strings.Contains(imported.name, "__throw_"):
+	case c.sites.seemsFinal[addr], slices.Contains(neverReturn, imported.name) || strings.HasPrefix(imported.name, "_ZSt") && strings.Contains(imported.name, "__throw_"):
 		found.returns = never
 	case imported.definition != 0 && c.marksAt(imported.definition)&isEntry != 0:
 		c.callees[addr] = found
-		found.returns = c.calleeAt(imported.definition).returns
+		definition := c.calleeAt(imported.definition)
+		found.returns = definition.returns
+		found.needsAlignment = true // only compilers call through the GOT
 	case slices.ContainsFunc(doubtfulWords, func(word string) bool { return strings.Contains(lower, word) }):
 		found.returns = doubtfully
 	}
@@ -105,6 +107,9 @@ func (c *Code) calleeAt(addr uint64) callee {
 		found = c.calleeOf(c.stubTarget(addr))
 	case c.marksAt(addr)&isEntry != 0:
 		found = c.walkFunction(addr)
+	}
+	if c.sites.seemsFinal[addr] && found.returns != surely {
+		found.returns = never
 	}
 	c.depth--
 	c.callees[addr] = found
@@ -173,7 +178,8 @@ func (it *interpreter) scratchHolderOfRA() (holder decode.Reg, found bool) {
 func (it *interpreter) isMisaligned(called callee) bool {
 	const stackAlign = 16
 	sp := it.regs[it.sp]
-	return called.needsAlignment && sp.symbol == cfa && sp.offset%stackAlign != 0
+	// Assembly calls its subroutines with any alignment, but those return.
+	return (called.needsAlignment || called.returns == never) && sp.symbol == cfa && sp.offset%stackAlign != 0
 }
 
 // comesBack weighs whether control goes from a call to next, the address behind it.
@@ -199,7 +205,7 @@ func (it *interpreter) systemCall(addr, next uint64) returning {
 	case slices.Contains(m.Exits, n) || slices.Contains(m.SignalReturns, n):
 		return never
 	case slices.Contains(m.Clones, n):
-		it.mark(next, isShared)
+		it.shared[next] = true
 		return doubtfully
 	}
 	return surely

@@ -24,14 +24,14 @@ import (
 type marks = byte
 
 const (
-	isStart    marks = 1 << iota // of an instruction
-	isPadding                    // that instruction is a filler
-	isTarget                     // of a jump
-	isEntry                      // it is called or exported
-	isReferred                   // its address is taken
-	isAfterEnd                   // the instruction before it may not lead here
-	isNoise                      // it is data, or close to data
-	isShared                     // it runs on two stacks, behind a clone
+	isStart     marks = 1 << iota // of an instruction
+	isPadding                     // that instruction is a filler
+	isTarget                      // of a jump
+	isEntry                       // it is called or exported
+	isReferred                    // its address is taken
+	isAfterEnd                    // the instruction before it may not lead here
+	isNoise                       // it is data, or close to data
+	isFarTarget                   // of a jump from far behind it, as a cold part is
 )
 
 const functionAlign = 16
@@ -77,15 +77,19 @@ type Code struct {
 	sp, fp, ra decode.Reg
 	known      Known
 
-	regions []region
-	recent  *region
-	imports map[uint64]importedFunction // by the address of its GOT slot
-	callees map[uint64]callee
-	idle    []*walk
-	depth   int   // of the walks that wait for a callee's
-	steps   int64 // that are left; when they run out, nothing more is proved
+	regions    []region
+	recent     *region
+	imports    map[uint64]importedFunction // by the address of its GOT slot
+	callees    map[uint64]callee
+	idle       []*walk
+	idleProbes []*probe
+	sites      callSites
+	shared     map[uint64]bool // the addresses behind a clone, which run on two stacks
+	depth      int             // of the walks that wait for a callee's
+	steps      int64           // that are left; when they run out, nothing more is proved
 
-	proved provedRows
+	proved      provedRows
+	isForTracer bool
 	// commit is given each function that has been walked without contradiction.
 	commit func(w *walk)
 }
@@ -98,7 +102,7 @@ func newCode(p *program.Program, scope program.Ranges, known Known) (*Code, erro
 	c := &Code{
 		program: p, machine: m, known: known, recent: &region{},
 		sp: decode.Reg(m.SP), fp: decode.Reg(m.FP), ra: decode.Reg(m.RA),
-		callees: map[uint64]callee{}, imports: map[uint64]importedFunction{},
+		callees: map[uint64]callee{}, shared: map[uint64]bool{}, imports: map[uint64]importedFunction{},
 		proved: provedRows{list: []Row{noRow: {Reason: reason.Unproved}, contested: {Reason: reason.Unproved}}, ids: map[Row]rowID{}},
 		steps:  budget.Steps(min(scope.Size(), uint64(p.FileSize))),
 	}

@@ -74,7 +74,9 @@ func (w *walk) branch(in *decode.Inst) {
 		}
 		w.witnessed = wasWitnessed
 	case w.isUnsureBranch(in):
+		wasWitnessed := w.witnessed
 		w.fallInto(in.Target, taken)
+		w.witnessed = wasWitnessed
 	default:
 		w.jump(in.Target, taken)
 	}

@@ -158,7 +158,12 @@ func (it *interpreter) returnFrom(preserved uint32, addr uint64) {
 		preserved &^= 1 << it.ra
 		firstKept -= int64(it.machine.RedZone)
 	}
-	it.clobber(^preserved, addr)
+	for r := range decode.Scratch {
+		if preserved>>r&1 == 0 && it.regs[r].symbol != unknown {
+			it.set(r, value{}, addr)
+		}
+	}
+	it.flags = comparison{}
 	if it.forget(sp.symbol, math.MinInt64, firstKept) {
 		it.frameChanged = true
 	}

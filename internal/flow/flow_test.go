@@ -36,7 +36,7 @@ func checkAnyCode(t *testing.T, code []byte, at uint16) {
 			}
 		}
 		end := uint64(0)
-		for _, m := range fixture.Must(flow.Audit(p, []uint64{text.Addr}, known)) {
+		for _, m := range fixture.Must(flow.Audit(p, scope, []uint64{text.Addr}, known)) {
 			if m.Start < end || len(m.CauseBytes) == 0 {
 				t.Fatalf("%s: %+v follows %#x", name, m, end)
 			}

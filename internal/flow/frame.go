@@ -1,6 +1,8 @@
 package flow
 
 import (
+	"cmp"
+
 	"github.com/sframegen/sframegen/internal/arch/decode"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/sframe"
@@ -11,6 +13,17 @@ type Row struct {
 	sframe.Frame
 	KeyB   bool
 	Reason string
+	// With a Reason, only [Trace] fills in the frame, if a tracer can still use it. FP may then be
+	// Undefined, and Addend is added to a CFA that has been loaded.
+	Addend int32
+}
+
+// forTable returns the row without what no table can say.
+func (r Row) forTable() Row {
+	if r.Reason != "" {
+		return Row{Reason: r.Reason}
+	}
+	return r
 }
 
 // Stretch is a run of instructions with one row.
@@ -58,53 +71,59 @@ func registerPlus(r decode.Reg, offset int32) sframe.Rule {
 // rowOf chooses among the ways to say a state. It prefers what compilers say, and
 // what a tracer can use in an outer frame, where only SP and FP are known.
 func (c *Code) rowOf(s *state) (row Row) {
-	row.CFA, row.Reason = c.cfaRule(s)
-	if row.Reason != "" {
-		return Row{Reason: row.Reason}
+	row = c.cfaOf(s)
+	if row.CFA.Base != sframe.Register {
+		return row
 	}
 	ra, content := c.find(s, returnAddress, c.ra)
 	row.RA = ra
 	row.KeyB = content.offset == decode.SignedWithKeyB
 	row.SignedRA = c.machine.SignsRA && (row.KeyB || content.offset == decode.SignedWithKeyA)
 	if content.symbol == unknown || content.offset != 0 && !row.SignedRA {
-		return Row{Reason: reason.RARule}
+		return Row{Reason: cmp.Or(row.Reason, reason.RARule)}
 	}
 	row.FP, content = c.find(s, entryValue(c.fp).symbol, c.fp)
 	if content != entryValue(c.fp) {
-		return Row{Reason: reason.FPRule}
+		row.FP = sframe.Rule{Base: sframe.Undefined}
+		row.Reason = cmp.Or(row.Reason, reason.FPRule)
 	}
 	return row
 }
 
-func (c *Code) cfaRule(s *state) (rule sframe.Rule, why string) {
+// cfaOf returns a row with only its CFA, or with a reason.
+func (c *Code) cfaOf(s *state) Row {
+	withCFA := func(rule sframe.Rule) Row { return Row{Frame: sframe.Frame{CFA: rule}} }
 	sp, fp := s.regs[c.sp], s.regs[c.fp]
 	// A function with a frame pointer may move SP on a path that was not followed.
 	hasFrameRecord := fp.symbol == cfa && s.load(fp) == entryValue(c.fp) && !s.slotAt(fp).isFreed &&
 		s.load(fp.plus(slotSize)).symbol == returnAddress
 	switch {
 	case sp.symbol == cfa && !hasFrameRecord:
-		return registerPlus(c.sp, -sp.offset), ""
+		return withCFA(registerPlus(c.sp, -sp.offset))
 	case fp.symbol == cfa:
-		return registerPlus(c.fp, -fp.offset), ""
+		return withCFA(registerPlus(c.fp, -fp.offset))
 	}
-	why = reason.Unproved
+	lastResort := Row{Reason: reason.Unproved}
 	for _, saved := range s.slots[:s.numSlots] {
 		if saved.content.symbol != cfa || saved.isFreed {
 			continue
 		}
-		why = reason.CFAExpression // a load and then an addition
-		if from, ok := c.addressRule(s, saved.addr); ok && saved.content.offset == 0 {
-			return from, ""
+		from, ok := c.addressRule(s, saved.addr)
+		if ok && saved.content.offset == 0 {
+			return withCFA(from)
 		}
+		lastResort = withCFA(from)
+		lastResort.Reason = reason.CFAExpression
+		lastResort.Addend = -saved.content.offset
 	}
 	for _, mask := range [...]uint32{c.machine.CalleeSaved, ^c.machine.CalleeSaved} {
 		for r := range decode.Scratch {
 			if mask>>r&1 != 0 && s.regs[r].symbol == cfa {
-				return registerPlus(r, -s.regs[r].offset), ""
+				return withCFA(registerPlus(r, -s.regs[r].offset))
 			}
 		}
 	}
-	return rule, why
+	return lastResort
 }
 
 // addressRule says a load from addr by FP or SP.

@@ -44,13 +44,26 @@ func Infer(p *program.Program, scope program.Ranges, known Known) ([]Stretch, er
 	if err != nil {
 		return nil, err
 	}
-	c.commit = c.claim
+	return c.infer(), nil
+}
 
+// Trace is Infer for a tracer, which can use more than a table can say. See [Row].
+func Trace(p *program.Program, scope program.Ranges, known Known) ([]Stretch, error) {
+	c, err := newCode(p, scope, known)
+	if err != nil {
+		return nil, err
+	}
+	c.isForTracer = true
+	return c.infer(), nil
+}
+
+func (c *Code) infer() []Stretch {
+	c.commit = c.claim
 	c.readLinks()
 	for i := range c.regions {
 		c.regions[i].rows = make([]rowID, len(c.regions[i].bytes))
-		c.sweep(&c.regions[i])
 	}
+	c.sweepAll()
 	c.claimProgramStart()
 	c.walkEntries()
 	// Each proved row can be the witness for more code.
@@ -62,7 +75,7 @@ func Infer(p *program.Program, scope program.Ranges, known Known) ([]Stretch, er
 		c.regions[i].bridgePadding()
 		stretches = c.appendStretches(stretches, &c.regions[i])
 	}
-	return stretches, nil
+	return stretches
 }
 
 func (c *Code) walkEntries() {
@@ -101,6 +114,9 @@ func (c *Code) claim(w *walk) {
 }
 
 func (c *Code) claimStretch(s *Stretch) {
+	if !c.isForTracer {
+		s.Row = s.forTable()
+	}
 	id := c.proved.idOf(&s.Row)
 	for addr := s.Start; addr < s.End; {
 		r := c.regionAt(addr)
@@ -152,9 +168,9 @@ func (c *Code) eachUnproved(try func(addr uint64)) {
 	for _, r := range c.regions {
 		for at := range r.marked(isAfterEnd | isReferred) {
 			m := r.marks[at]
-			isCandidate := m&(isStart|isPadding|isEntry|isShared) == isStart
+			isCandidate := m&(isStart|isPadding|isEntry) == isStart
 			addr := r.start + uint64(at)
-			if !isCandidate || r.rows[at] != noRow || !c.fetch(&in, addr) {
+			if !isCandidate || r.rows[at] != noRow || c.shared[addr] || !c.fetch(&in, addr) {
 				continue
 			}
 			// Where all instructions are aligned, a function may start right behind a table.
@@ -268,7 +284,7 @@ func Function(p *program.Program, code program.Range, redZone int32) ([]Stretch,
 	c.machine.RedZone = redZone
 
 	r := &c.regions[0]
-	c.sweep(r)
+	c.sweepAll()
 	for at := range r.marks {
 		r.marks[at] &^= isEntry
 	}

@@ -22,6 +22,7 @@ type probe struct {
 	// own, if set, is the walk whose blocks also end a path.
 	own     *walk
 	seen    map[uint64]bool
+	inst    decode.Inst
 	pending []fork
 	calls   []uint64 // the addresses behind the calls on the current path
 }
@@ -33,30 +34,57 @@ type fork struct {
 	calls int
 }
 
-// newProbe returns a probe in the state s. It knows the walk's jump tables, and cannot add to them.
-func (w *walk) newProbe(s *state) *probe {
-	return &probe{interpreter: interpreter{Code: w.Code, state: *s, tables: slices.Clip(w.tables)}}
+// newProbe returns a probe that knows nothing. It must be released.
+func (c *Code) newProbe() *probe {
+	last := len(c.idleProbes) - 1
+	if last < 0 {
+		return &probe{interpreter: interpreter{Code: c}, seen: map[uint64]bool{}}
+	}
+	p := c.idleProbes[last]
+	c.idleProbes = c.idleProbes[:last]
+	p.interpreter = interpreter{Code: c, contents: p.contents[:0]}
+	p.own = nil
+	p.seen = emptied(p.seen)
+	p.pending = p.pending[:0]
+	p.calls = p.calls[:0]
+	return p
+}
+
+func (p *probe) release() { p.idleProbes = append(p.idleProbes, p) }
+
+// probeIn returns a probe in the state s. It knows the walk's jump tables, and cannot add to them.
+func (w *walk) probeIn(s *state) *probe {
+	p := w.newProbe()
+	p.state = *s
+	p.tables = slices.Clip(w.tables)
+	return p
+}
+
+// isConfirmed reports whether a path from addr bears s out, without help from the walk's own blocks.
+func (w *walk) isConfirmed(addr uint64, s *state) bool {
+	p := w.probeIn(s)
+	defer p.release()
+	return p.confirms(addr)
 }
 
 // search returns the frame at the end of a path, or nil. The probe's state is then the one there.
 func (p *probe) search(addr uint64) *sframe.Frame {
-	p.seen = map[uint64]bool{}
-	var in decode.Inst
+	in := &p.inst
 	hasJumped := false
 	for steps := range maxProbeSteps {
 		frame, isEnd := p.frameOnArrival(addr, hasJumped, steps == 0)
 		if frame != nil {
 			return frame
 		}
-		goesOn := !isEnd && p.fetch(&in, addr) && !p.startsAnotherFunction(&in)
+		goesOn := !isEnd && p.fetch(in, addr) && !p.startsAnotherFunction(in)
 		if goesOn {
-			p.apply(&in, addr)
-			frame = p.frameOnLeaving(&in)
+			p.apply(in, addr)
+			frame = p.frameOnLeaving(in)
 			if frame != nil {
 				return frame
 			}
 			hasJumped = in.Flow == decode.Jump
-			addr, goesOn = p.advance(&in, addr)
+			addr, goesOn = p.advance(in, addr)
 		}
 		if goesOn {
 			continue
@@ -157,7 +185,8 @@ func (p *probe) advance(in *decode.Inst, addr uint64) (next uint64, goesOn bool)
 		p.returnFrom(called.preserved, addr)
 		p.calls = append(p.calls, next)
 		// What is known behind such a call says nothing about the path that led to the call.
-		if behind := p.skipPadding(next); comesBack == doubtfully && (p.isProved(behind) || p.isOwn(behind)) {
+		behind := p.skipPadding(next)
+		if comesBack == doubtfully && (p.isProved(behind) || p.isOwn(behind) || p.marksAt(behind)&isFarTarget != 0) {
 			goesOn = called.returns == surely && behind == next && goesOn
 		}
 	}
@@ -185,7 +214,8 @@ func (p *probe) confirms(addr uint64) bool {
 
 // findsWitness reports whether s is borne out at addr, and if so confirms the calls on the way.
 func (w *walk) findsWitness(addr uint64, s *state) bool {
-	p := w.newProbe(s)
+	p := w.probeIn(s)
+	defer p.release()
 	p.own = w
 	if !p.confirms(addr) {
 		return false
@@ -198,7 +228,9 @@ func (w *walk) findsWitness(addr uint64, s *state) bool {
 
 // solve returns the state that addr must have for some path from it to end well.
 func (c *Code) solve(addr uint64) (s state, ok bool) {
-	p := probe{interpreter: interpreter{Code: c, namesContents: true}}
+	p := c.newProbe()
+	defer p.release()
+	p.namesContents = true
 	for r := range decode.Scratch {
 		p.regs[r] = entryValue(r)
 	}

@@ -26,7 +26,7 @@ func (c *Code) isUnsureTarget(target uint64) bool {
 
 // isUnsureBranch reports whether a branch may be that to the default of a switch which has none.
 func (c *Code) isUnsureBranch(in *decode.Inst) bool {
-	return in.Condition == decode.Above && c.marksAt(in.Target)&(isStart|isEntry) == isStart || c.isUnsureTarget(in.Target)
+	return in.Condition == decode.Above && c.marksAt(in.Target)&isStart != 0 || c.isUnsureTarget(in.Target)
 }
 
 // unsureCases returns a test for the cases of a switch that may be impossible. GCC puts
@@ -39,10 +39,14 @@ func unsureCases(cases []uint64, start uint64) func(target uint64) bool {
 	return func(target uint64) bool { return target < start || target == last }
 }
 
+func isFarBack(target, addr uint64) bool {
+	const near = 4096
+	return target+near < addr
+}
+
 // looksCold reports whether a branch from addr may go among the cold parts, which come before all functions.
 func (c *Code) looksCold(target, addr uint64) bool {
-	const near = 4096
-	return target+near < addr && c.marksAt(target)&isEntry == 0 && !isStub(c.program, target)
+	return isFarBack(target, addr) && c.marksAt(target)&isEntry == 0 && !isStub(c.program, target)
 }
 
 // runsIntoFunction reports whether a guessed start may be a cold part that has no end,
@@ -57,10 +61,12 @@ func (w *walk) runsIntoFunction(next uint64, s *state) bool {
 func (w *walk) findStrays() (found bool) {
 	for i := range w.blocks {
 		b := &w.blocks[i]
-		if b.isJumpedTo || w.confirmed[b.addr] || w.manner == withinBounds {
+		if b.isJumpedTo || w.manner == withinBounds {
 			continue
 		}
-		if w.newProbe(&b.state).confirms(b.addr) {
+		// Cold parts follow each other closely, so a witness may lie behind those of several other functions.
+		isOthersColdPart := w.marksAt(b.addr)&(isFarTarget|isAfterEnd) == isFarTarget|isAfterEnd
+		if !isOthersColdPart && (w.confirmed[b.addr] || w.isConfirmed(b.addr, &b.state)) {
 			continue
 		}
 		if w.strays == nil {

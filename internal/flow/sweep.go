@@ -21,7 +21,11 @@ func (c *Code) readLinks() {
 		}
 	}
 	c.program.EachLabel(func(start, _ uint64) { c.mark(start, isReferred) })
+	c.program.EachPackedPointer(func(target uint64) { c.mark(target, isReferred) })
 	got := c.program.ELF.Section(".got")
+	if got != nil {
+		c.readFilledSlots(got)
+	}
 	c.program.EachDynamicRelocation(func(r elffile.Rela) {
 		if slices.Contains(c.machine.Relocs.ThreadLocal, r.Type) {
 			return
@@ -47,6 +51,24 @@ func (c *Code) readLinks() {
 	})
 }
 
+// readFilledSlots learns the GOT slots that the linker has filled with an address of code.
+func (c *Code) readFilledSlots(got *elffile.Section) {
+	slots, _ := c.program.ELF.Data(got)
+	for at := 0; at+slotSize <= len(slots); at += slotSize {
+		target := c.machine.Order.U64(slots[at:])
+		if c.program.Text.Find(target) != nil && !isStub(c.program, target) {
+			c.imports[got.Addr+uint64(at)] = importedFunction{definition: target}
+		}
+	}
+}
+
+func (c *Code) sweepAll() {
+	for i := range c.regions {
+		c.sweep(&c.regions[i])
+	}
+	c.weighCallSites()
+}
+
 // sweep decodes a region from start to end, and starts afresh at each known entry.
 func (c *Code) sweep(r *region) {
 	var in decode.Inst
@@ -69,7 +91,7 @@ func (c *Code) sweep(r *region) {
 			next = r.markNoise(at, next, uint64(c.machine.CodeAlign))
 			follows = isAfterEnd
 		} else {
-			c.markNamed(&in)
+			c.markNamed(&in, r.start+at)
 		}
 		at = next
 	}
@@ -106,14 +128,19 @@ func (r *region) markNoise(at, next, align uint64) uint64 {
 	return next
 }
 
-func (c *Code) markNamed(in *decode.Inst) {
+func (c *Code) markNamed(in *decode.Inst, addr uint64) {
 	switch {
 	case in.Flow == decode.Call:
 		c.mark(in.Target, isEntry)
+		c.sites.add(in.Target, addr+uint64(in.Length))
 	case in.Flow == decode.IndirectCall && in.Ref != 0:
 		c.mark(c.imports[in.Ref].definition, isEntry)
+		c.sites.add(in.Ref, addr+uint64(in.Length))
 	case in.Flow == decode.Jump || in.Flow == decode.Branch:
 		c.mark(in.Target, isTarget)
+		if isFarBack(in.Target, addr) {
+			c.mark(in.Target, isFarTarget)
+		}
 	case in.Ref != 0 && in.ReadsRef:
 		c.mark(in.Ref, isNoise)
 	case in.Ref != 0:

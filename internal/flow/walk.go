@@ -36,6 +36,7 @@ type walk struct {
 	confirmed map[uint64]bool // the addresses behind calls from which a witness was found
 	strays    map[uint64]bool // the addresses that this walk must not fall into
 	branched  state           // room for the state behind a branch
+	inst      decode.Inst     // and for the current instruction
 	stretches []Stretch
 	// visit, if set, is called before each instruction.
 	visit func(addr uint64, in *decode.Inst)
@@ -150,7 +151,7 @@ func (w *walk) settleDoubt() bool {
 	// Proved code behind padding is the next function, whose first row would bear out any guess.
 	next := w.skipPadding(addr)
 	leadsElsewhere := w.needsWitness() && next != addr && w.isProved(next)
-	if w.confirmed[addr] || !leadsElsewhere && w.findsWitness(addr, &behind) {
+	if !w.strays[addr] && (w.confirmed[addr] || !leadsElsewhere && w.findsWitness(addr, &behind)) {
 		w.confirmed[addr] = true
 		w.arrive(addr, &behind, false)
 	} else {
@@ -164,20 +165,20 @@ func (w *walk) runBlock(i int) {
 	w.state = w.blocks[i].state
 	w.frameChanged = true
 	first := len(w.stretches)
-	var in decode.Inst
+	in := &w.inst
 	for addr, goesOn := w.blocks[i].addr, true; goesOn && !w.contradicted; {
-		if !w.fetch(&in, addr) || w.startsAnotherFunction(&in) {
+		if !w.fetch(in, addr) || w.startsAnotherFunction(in) {
 			w.contradicted = w.manner != withinBounds
 			break
 		}
 		next := addr + uint64(in.Length)
 		w.record(addr, next)
 		if w.visit != nil {
-			w.visit(addr, &in)
+			w.visit(addr, in)
 		}
-		w.apply(&in, addr)
+		w.apply(in, addr)
 		isPlain := in.Flow == decode.Next && w.recent.isPlain(next)
-		goesOn = isPlain || w.transfer(&in, addr, next) && w.fallInto(next, &w.state)
+		goesOn = isPlain || w.transfer(in, addr, next) && w.fallInto(next, &w.state)
 		addr = next
 	}
 	w.blocks[i].first, w.blocks[i].last = first, len(w.stretches)

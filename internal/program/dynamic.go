@@ -4,6 +4,7 @@ import (
 	"debug/elf"
 
 	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
 // EachDynamicRelocation calls visit with the relocations that have an addend and
@@ -15,6 +16,28 @@ func (p *Program) EachDynamicRelocation(visit func(elffile.Rela)) {
 		for ; len(table) >= elffile.RelaSize; table = table[elffile.RelaSize:] {
 			visit(elffile.DecodeRela(table, p.ELF.Order))
 		}
+	}
+}
+
+// EachPackedPointer calls visit with the target of each packed relative relocation.
+func (p *Program) EachPackedPointer(visit func(target uint64)) {
+	const wordSize, pageSize = 8, 4096
+	dynamic, _ := p.ELF.Dynamic()
+	table, _ := p.ELF.ReadMapped(dynamic[elffile.TagRELR].Value, dynamic[elffile.TagRELRSize].Value)
+	var words splice.Window
+	words.R = p.r
+	left := p.FileSize / wordSize // a real table names each word once
+	for addr := range elffile.PackedPlaces(table, p.ELF.Order) {
+		left--
+		off, size, isMapped := p.ELF.Mapped(addr)
+		if !isMapped || size < wordSize || left < 0 {
+			return
+		}
+		word, err := words.At(off, wordSize, off+min(size, pageSize))
+		if err != nil {
+			return
+		}
+		visit(p.ELF.Order.U64(word))
 	}
 }
 

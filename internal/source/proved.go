@@ -59,7 +59,7 @@ func (f *File) audit() (*Audit, error) {
 	}
 	a := &Audit{}
 	if len(starts) != 0 {
-		a.Mistakes, err = flow.Audit(f.Program, starts, cfi.NewFinder().Find)
+		a.Mistakes, err = flow.Audit(f.Program, f.Text, starts, cfi.NewFinder().Find)
 	}
 	var corrections []flow.Stretch
 	for _, m := range a.Mistakes {

@@ -2,6 +2,8 @@ package elffile
 
 import (
 	"debug/elf"
+	"iter"
+	"math/bits"
 
 	"github.com/sframegen/sframegen/internal/format/wire"
 )
@@ -87,6 +89,31 @@ func DecodeRela(b []byte, o wire.Order) Rela {
 // Append encodes the relocation.
 func (r Rela) Append(b []byte, o wire.Order) []byte {
 	return appendAll(b, o, 8, r.Off, elf.R_INFO(r.Symbol, r.Type), uint64(r.Addend))
+}
+
+// PackedPlaces yields the addresses of the words that packed relative relocations (RELR) apply to.
+func PackedPlaces(entries []byte, o wire.Order) iter.Seq[uint64] {
+	const wordSize, wordsInBitmap = 8, 63
+	return func(yield func(uint64) bool) {
+		next := uint64(0)
+		for at := 0; at+wordSize <= len(entries); at += wordSize {
+			// An even entry is an address; an odd one is a bitmap of the words that follow.
+			entry := o.U64(entries[at:])
+			bitmap := entry >> 1
+			words := uint64(wordsInBitmap)
+			if entry&1 == 0 {
+				next = entry
+				bitmap = 1
+				words = 1
+			}
+			for ; bitmap != 0; bitmap &= bitmap - 1 {
+				if !yield(next + wordSize*uint64(bits.TrailingZeros64(bitmap))) {
+					return
+				}
+			}
+			next += words * wordSize
+		}
+	}
 }
 
 // Note is one ELF note.

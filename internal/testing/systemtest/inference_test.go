@@ -105,7 +105,7 @@ func (d *difference) verdict(cfi, ours *sframe.Frame) string {
 		return sameMeaning
 	case cfi.CFA == ours.CFA && (cfi.FP.Base == sframe.Same || ours.FP.Base == sframe.Same):
 		return "not reached from an entry; the same CFA"
-	case cfi.CFA.Reg != ours.CFA.Reg:
+	case cfi.CFA.Reg != ours.CFA.Reg, cfi.CFA == ours.CFA && cfi.FP.Reg != ours.FP.Reg:
 		return "not reached from an entry; another base register"
 	}
 	return unexplained
