@@ -61,10 +61,23 @@ func (it *interpreter) apply(in *decode.Inst, addr uint64) {
 		case decode.Compare:
 			it.flags = comparison{isSet: op.Imm == int64(int32(op.Imm)), left: op.Src, right: op.Index, limit: int32(op.Imm)}
 		default:
+			if op.Action == decode.Load && op.Dst == it.fp {
+				it.noteRestoreOfFP(it.get(op.Src).plus(op.Imm))
+			}
 			it.set(op.Dst, it.result(op), addr)
 		}
 	}
 	it.clobber(in.Clobbers, addr)
+}
+
+// noteRestoreOfFP keeps rows from naming the slot that FP is restored from. A path that
+// was not followed, and that never saved FP, may join this one.
+func (it *interpreter) noteRestoreOfFP(from value) {
+	for i := range it.numSlots {
+		if saved := &it.slots[i]; saved.addr == from && saved.content == entryValue(it.fp) {
+			saved.isFreed = true
+		}
+	}
 }
 
 func (it *interpreter) result(op *decode.Op) value {

@@ -97,6 +97,8 @@ func (d *difference) verdict(cfi, ours *sframe.Frame) string {
 	switch {
 	case ours.Outermost():
 		return "the program's start"
+	case d.isOursWrong && d.isCFIWrong && cfi.CFA == ours.CFA && cfi.RA == ours.RA:
+		return "the same CFA, and the walk has lost FP"
 	case d.isOursWrong:
 		return unexplained
 	case d.isCFIWrong:
