@@ -71,15 +71,22 @@ type Cursor struct {
 	// SignatureMask has the bits of a signed return address that are not
 	// address. The default is the top 16 bits.
 	SignatureMask uint64
+	// FramePointers lets Step follow the frame pointer where no table has a row, on
+	// x86-64 and AArch64. That is a guess, which can skip frames. See ByFramePointer.
+	FramePointers bool
+	// StartAtReturnAddress says that the PC given to Reset follows a call.
+	StartAtReturnAddress bool
 
 	arch          *arch.Arch
 	target        Target
 	regs          Registers
 	returnAddress bool
+	guessed       bool   // the last step followed the frame pointer
+	floor         uint64 // SP, or the least that it can be if it is not known
 	depth         int
 	switches      int // to a lower stack
 	end           End
-	buf           [16]byte
+	buf           [arch.LongestSigReturn]byte
 }
 
 // Reset starts a walk at the frame that regs describe.
@@ -87,7 +94,9 @@ func (c *Cursor) Reset(abi ABI, target Target, regs *Registers) {
 	c.arch = arch.ForABI(uint8(abi))
 	c.target = target
 	c.regs = *regs
-	c.returnAddress = false
+	c.returnAddress = c.StartAtReturnAddress
+	c.guessed = false
+	c.floor, _ = c.stackPointer()
 	c.depth = 1
 	c.switches = 0
 	c.end = NotEnded
@@ -103,16 +112,41 @@ func (c *Cursor) Registers() Registers { return c.regs }
 // call may be the last instruction of its function.
 func (c *Cursor) IsReturnAddress() bool { return c.returnAddress }
 
+// ByFramePointer reports whether the current frame was guessed from a frame pointer.
+// On AArch64 its SP is then not known.
+func (c *Cursor) ByFramePointer() bool { return c.guessed }
+
 // End returns why Step reported false.
 func (c *Cursor) End() End { return c.end }
+
+// step is the frame that a step leads to.
+type step struct {
+	Registers
+	interrupted bool // by a signal, so its PC is no return address
+	guessed     bool
+	switched    bool
+}
 
 // Step moves to the caller's frame. If it reports false, the frame stays as it was.
 func (c *Cursor) Step() bool {
 	if c.end != NotEnded {
 		return false
 	}
-	var caller Registers
-	interrupted, end := c.unwind(&caller)
+	var caller step
+	return c.take(&caller, c.unwind(&caller))
+}
+
+// StepWith is Step with a row that the caller has found for the current frame, in
+// whatever way. signal is as in [Func]. It may be tried after a step has failed.
+func (c *Cursor) StepWith(frame *Frame, signal bool) bool {
+	var caller step
+	if c.arch == nil || c.target == nil {
+		return c.take(&caller, EndNoTable)
+	}
+	return c.take(&caller, c.followRow(&caller, frame, signal))
+}
+
+func (c *Cursor) take(caller *step, end End) bool {
 	limit := c.MaxDepth
 	if limit <= 0 {
 		limit = defaultMaxDepth
@@ -124,61 +158,90 @@ func (c *Cursor) Step() bool {
 	if end != NotEnded {
 		return false
 	}
-	c.regs = caller
-	c.returnAddress = !interrupted
+	c.floor = caller.values[c.arch.SP]
+	c.regs = caller.Registers
+	c.returnAddress = !caller.interrupted
+	c.guessed = caller.guessed
 	c.depth++
+	if caller.switched {
+		c.switches++
+	}
 	return true
 }
 
-func (c *Cursor) unwind(caller *Registers) (interrupted bool, end End) {
-	if c.arch == nil || c.target == nil {
-		return false, EndNoTable
+func (c *Cursor) stackPointer() (sp uint64, known bool) {
+	if c.arch == nil {
+		return 0, false
 	}
-	sp, ok := c.regs.Get(c.arch.SP)
-	if !ok {
-		return false, EndRegisterUnknown
+	return c.regs.Get(c.arch.SP)
+}
+
+func (c *Cursor) unwind(caller *step) End {
+	if c.arch == nil || c.target == nil {
+		return EndNoTable
+	}
+	sp, hasSP := c.stackPointer()
+	if !hasSP && !c.guessed {
+		return EndRegisterUnknown
 	}
 	// The kernel's frame has every register, which no row can say, and on most
 	// machines no table covers the trampoline at all.
-	if saved := c.signalTrampoline(); saved != nil {
-		return true, c.readBlock(caller, saved, sp)
+	saved := c.arch.SignalTrampoline(c.target, c.buf[:], c.regs.PC, c.returnAddress)
+	if saved != nil && hasSP {
+		caller.interrupted = true
+		return c.readBlock(&caller.Registers, saved, sp)
 	}
 	pc := c.regs.PC
 	if c.returnAddress {
 		pc--
 	}
 	table := c.target.Table(pc)
-	if table == nil || table.arch != c.arch {
-		return false, EndNoTable
+	if table != nil && table.arch == c.arch {
+		f, row, found := table.Lookup(pc)
+		if found {
+			return c.followRow(caller, &row.Frame, f.Signal)
+		}
 	}
-	f, row, ok := table.Lookup(pc)
-	if !ok {
-		return false, EndNoTable
+	if c.FramePointers && c.arch.HasFrameRecords {
+		return c.followFramePointer(caller)
 	}
-	end = c.apply(caller, &row.Frame)
-	if end != NotEnded || f.Signal {
-		return f.Signal, end // a handler may have run on another stack
-	}
-	// Only a function that has called nothing yet can be without a frame.
-	callerSP := caller.values[c.arch.SP]
-	if caller.PC == 0 {
-		return false, EndOutermost
-	}
-	if c.switchesStack(&row.Frame, sp, callerSP) {
-		c.switches++
-		return false, NotEnded
-	}
-	if callerSP < sp || callerSP == sp && c.returnAddress {
-		return false, EndNoProgress
-	}
-	return false, NotEnded
+	return EndNoTable
 }
 
-// switchesStack reports whether the frame pointer leads to another stack at a lower
+func (c *Cursor) followRow(caller *step, frame *Frame, signal bool) End {
+	_, hasSP := c.stackPointer()
+	if !hasSP && c.guessed && countsFromSP(c.arch, frame) && savesFrameRecord(frame) {
+		// If the function has also pointed FP at its record, that tells where its frame is.
+		byRecord := *frame
+		byRecord.CFA = Rule{Base: Register, Reg: c.arch.FP, Offset: -frame.FP.Offset}
+		frame = &byRecord
+		caller.guessed = true
+	}
+	end := c.apply(&caller.Registers, frame)
+	caller.interrupted = signal
+	if end != NotEnded || signal {
+		return end // a handler may have run on another stack
+	}
+	callerSP := caller.values[c.arch.SP]
+	switch {
+	case caller.PC == 0:
+		return EndOutermost
+	case c.switchesStack(frame, callerSP):
+		caller.switched = true
+	case callerSP < c.floor, callerSP == c.floor && c.returnAddress:
+		// Only a function that has called nothing yet can be without a frame.
+		return EndNoProgress
+	}
+	return NotEnded
+}
+
+func countsFromSP(a *arch.Arch, frame *Frame) bool { return frame.CFA.Reg == a.SP && !frame.CFA.Deref }
+
+// switchesStack reports whether a register or a slot leads to another stack at a lower
 // address, as it can where Go calls C. A walk gets few of these, so a loop still ends.
-func (c *Cursor) switchesStack(frame *Frame, sp, callerSP uint64) bool {
+func (c *Cursor) switchesStack(frame *Frame, callerSP uint64) bool {
 	const maxSwitches, smallestStack = 4, 4096
-	return frame.CFA.Reg == c.arch.FP && callerSP < sp && sp-callerSP >= smallestStack && c.switches < maxSwitches
+	return !countsFromSP(c.arch, frame) && callerSP < c.floor && c.floor-callerSP >= smallestStack && c.switches < maxSwitches
 }
 
 // apply evaluates a frame's rules, all against the current state.
@@ -194,10 +257,8 @@ func (c *Cursor) apply(caller *Registers, frame *Frame) (end End) {
 	if end != NotEnded {
 		return end
 	}
-	if frame.SignedRA && c.SignatureMask != 0 {
-		caller.PC &^= c.SignatureMask
-	} else if frame.SignedRA {
-		caller.PC &= 1<<c.arch.AddressBits - 1
+	if frame.SignedRA {
+		caller.PC = c.withoutSignature(caller.PC)
 	}
 	caller.Set(c.arch.SP, cfa-uint64(c.arch.CFABias))
 	// A lost FP matters only if a later frame needs it.
@@ -205,6 +266,13 @@ func (c *Cursor) apply(caller *Registers, frame *Frame) (end End) {
 		caller.Set(c.arch.FP, fp)
 	}
 	return NotEnded
+}
+
+func (c *Cursor) withoutSignature(addr uint64) uint64 {
+	if c.SignatureMask != 0 {
+		return addr &^ c.SignatureMask
+	}
+	return addr & (1<<c.arch.AddressBits - 1)
 }
 
 func (c *Cursor) value(r Rule, cfa uint64, own uint16) (uint64, End) {
@@ -215,6 +283,8 @@ func (c *Cursor) value(r Rule, cfa uint64, own uint16) (uint64, End) {
 		base, known = c.regs.Get(own)
 	case Register:
 		base, known = c.regs.Get(r.Reg)
+	case Undefined:
+		known = false
 	}
 	switch {
 	case !known:
@@ -230,25 +300,6 @@ func (c *Cursor) load(addr uint64) (uint64, End) {
 		return 0, EndUnreadableMemory
 	}
 	return c.arch.Order.U64(c.buf[:]), NotEnded
-}
-
-// signalTrampoline returns where the registers are saved if PC is in the code
-// through which a handler returns.
-func (c *Cursor) signalTrampoline() *arch.RegisterBlock {
-	for i := range c.arch.SigReturns {
-		t := &c.arch.SigReturns[i]
-		stops := t.Stops
-		code := c.buf[:len(t.Code)]
-		if c.returnAddress {
-			stops = stops[:1]
-		}
-		for _, stop := range stops {
-			if c.target.ReadMemory(code, c.regs.PC-stop) && string(code) == t.Code {
-				return &t.Saved
-			}
-		}
-	}
-	return nil
 }
 
 func (c *Cursor) readBlock(caller *Registers, saved *arch.RegisterBlock, sp uint64) (end End) {

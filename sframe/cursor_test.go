@@ -41,12 +41,13 @@ func TestCursor(t *testing.T) {
 	viaR3 := sframe.Frame{CFA: reg(3, 8), RA: slot(-8)}
 	leaf, nested := sframe.Frame{CFA: reg(31, 0)}, sframe.Frame{CFA: reg(31, 16), RA: slot(-8)}
 	for name, c := range map[string]struct {
-		abi    sframe.ABI
-		frames []sframe.Frame
-		signal int // the function that is a signal frame, counted from 1
-		regs   map[uint16]uint64
-		memory map[uint64]uint64
-		want   string
+		abi                            sframe.ABI
+		frames                         []sframe.Frame
+		signal                         int // the function that is a signal frame, counted from 1
+		regs                           map[uint16]uint64
+		memory                         map[uint64]uint64
+		want                           string
+		framePointers, atReturnAddress bool
 	}{
 		"a call may end its function": {
 			abi: sframe.AMD64, frames: []sframe.Frame{call, outermost, call}, memory: map[uint64]uint64{0x8000: 0x300},
@@ -79,6 +80,32 @@ func TestCursor(t *testing.T) {
 			abi: sframe.AMD64, frames: []sframe.Frame{{CFA: reg(6, 16), RA: slot(-8)}, outermost}, regs: map[uint16]uint64{6: 0x7f00},
 			memory: map[uint64]uint64{0x7f08: 0x210}, want: "110@8000 no-progress",
 		},
+		"no frame pointer is followed unasked": {
+			abi: sframe.AMD64, frames: []sframe.Frame{call}, regs: map[uint16]uint64{6: 0x8100},
+			memory: map[uint64]uint64{0x8000: 0x999, 0x8100: 0, 0x8108: 0x110}, want: "110@8000 999@8008r no-table",
+		},
+		"a frame pointer bridges code without rows": {
+			abi: sframe.AMD64, frames: []sframe.Frame{call, outermost}, regs: map[uint16]uint64{6: 0x8100}, framePointers: true,
+			memory: map[uint64]uint64{0x8000: 0x999, 0x8100: 0, 0x8108: 0x210}, want: "110@8000 999@8008r 210@8110r? outermost",
+		},
+		"a frame pointer must point into the stack above": {
+			abi: sframe.AMD64, frames: []sframe.Frame{call, outermost}, regs: map[uint16]uint64{6: 0x7000}, framePointers: true,
+			memory: map[uint64]uint64{0x8000: 0x999, 0x7000: 0, 0x7008: 0x210}, want: "110@8000 999@8008r no-table",
+		},
+		"a frame record that points at itself ends the walk": {
+			abi: sframe.AMD64, frames: []sframe.Frame{call}, regs: map[uint16]uint64{6: 0x8100}, framePointers: true,
+			memory: map[uint64]uint64{0x8000: 0x999, 0x8100: 0x8100, 0x8108: 0x999}, want: "110@8000 999@8008r 999@8110r? no-table",
+		},
+		"AArch64 finds SP again by the next frame record": {
+			abi: sframe.AArch64, frames: []sframe.Frame{leaf, {CFA: reg(31, 64), FP: slot(-64), RA: slot(-56)}, outermost},
+			regs: map[uint16]uint64{29: 0x8100, 30: 0x999}, framePointers: true,
+			memory: map[uint64]uint64{0x8100: 0x8200, 0x8108: 0x210, 0x8200: 0, 0x8208: 0x310},
+			want:   "110@8000 999@8000r 210@0r? 310@8240r? outermost",
+		},
+		"a walk may start at a return address": {
+			abi: sframe.AArch64, frames: []sframe.Frame{leaf}, regs: map[uint16]uint64{30: 0x110}, atReturnAddress: true,
+			want: "110@8000r no-progress",
+		},
 		"too deep": {
 			abi: sframe.AMD64, frames: []sframe.Frame{call}, memory: map[uint64]uint64{0x8000: 0x110, 0x8008: 0x110, 0x8010: 0x110, 0x8018: 0x110},
 			want: "110@8000 110@8008r 110@8010r 110@8018r depth-limit",
@@ -107,12 +134,12 @@ func TestCursor(t *testing.T) {
 			for n, v := range c.regs {
 				regs.Set(n, v)
 			}
-			cursor, got := &sframe.Cursor{MaxDepth: 4}, ""
+			cursor, got := &sframe.Cursor{MaxDepth: 4, FramePointers: c.framePointers, StartAtReturnAddress: c.atReturnAddress}, ""
 			cursor.Reset(c.abi, target, &regs)
 			for more := true; more; more = cursor.Step() {
 				now := cursor.Registers()
 				value, _ := now.Get(sp)
-				got += fmt.Sprintf("%x@%x%s ", cursor.PC(), value, map[bool]string{true: "r"}[cursor.IsReturnAddress()])
+				got += fmt.Sprintf("%x@%x%s%s ", cursor.PC(), value, map[bool]string{true: "r"}[cursor.IsReturnAddress()], map[bool]string{true: "?"}[cursor.ByFramePointer()])
 			}
 			if got += cursor.End().String(); got != c.want {
 				t.Errorf("got %s, want %s", got, c.want)

@@ -20,6 +20,9 @@ var aarch64 = Arch{
 		},
 	},
 	Stubs: a64Stubs(), padding: a64Padding, CodeAlign: 4, References: a64References, EndsInCall: a64EndsInCall,
+	CalleeSaved: 0x7ff << 19, HasFrameRecords: true,
+	KernelNames: []string{"aarch64", "aarch64_be", "arm64"}, SampledSet: 1<<33 - 1,
+	Sampled:             RegisterBlock{PC: 32, Slots: consecutive(32)},
 	ReadsPropertyHeader: true,
 	Thread:              RegisterBlock{PC: 8 * 32, Slots: consecutiveWords(0, 32)},
 	ExtraNote:           ExtraNote{Type: 0x406, CodeMaskAt: 8}, // NT_ARM_PAC_MASK

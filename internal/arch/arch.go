@@ -21,10 +21,11 @@ type Arch struct {
 	ABI     uint8 // SFrame's number for it
 	Since   uint8 // first SFrame version that knows it
 
-	SP, FP, RA uint16 // DWARF numbers
-	PC         uint16 // DWARF number; 0 if there is none
-	Registers  uint16 // rows may name the registers below this number
-	regNames   []string
+	SP, FP, RA  uint16 // DWARF numbers
+	PC          uint16 // DWARF number; 0 if there is none
+	Registers   uint16 // rows may name the registers below this number
+	regNames    []string
+	CalleeSaved uint32 // a bit for each general register that a function keeps, apart from SP
 
 	FixedRA       int8  // where RA always is, from the CFA; 0 if rows say
 	CFABias       int32 // CFA minus the caller's SP
@@ -54,9 +55,15 @@ type Arch struct {
 	// Where compilers put 64-bit distances from the GOT to a symbol.
 	GOTOffsetsInCode, GOTOffsetsInData bool
 
-	Thread     RegisterBlock // pr_reg of NT_PRSTATUS
-	ExtraNote  ExtraNote
-	SigReturns []SigReturn
+	// HasFrameRecords is set if code that keeps a frame pointer points it at the caller's FP and return address.
+	HasFrameRecords bool
+
+	KernelNames []string      // what uname and perf call it
+	Sampled     RegisterBlock // perf's numbers for the registers, in place of byte offsets
+	SampledSet  uint64        // the registers that perf asks for, of the first 34
+	Thread      RegisterBlock // pr_reg of NT_PRSTATUS
+	ExtraNote   ExtraNote
+	SigReturns  []SigReturn
 }
 
 // Relocs are the relocation types that we read or write.
@@ -131,6 +138,35 @@ func (a *Arch) RegisterName(n uint16) string {
 	return "reg" + strconv.Itoa(int(n))
 }
 
+// EntryCFA returns how far the CFA lies above SP at a function's first instruction.
+func (a *Arch) EntryCFA() int32 { return a.CFABias - int32(a.FixedRA) }
+
+// Memory is an address space.
+type Memory interface {
+	ReadMemory(b []byte, addr uint64) bool
+}
+
+// LongestSigReturn is the size of the room that SignalTrampoline needs.
+const LongestSigReturn = 16
+
+// SignalTrampoline returns where the registers are saved if pc is in the code through which a handler returns.
+func (a *Arch) SignalTrampoline(m Memory, room []byte, pc uint64, isReturnAddress bool) *RegisterBlock {
+	for i := range a.SigReturns {
+		t := &a.SigReturns[i]
+		stops := t.Stops
+		code := room[:len(t.Code)]
+		if isReturnAddress {
+			stops = stops[:1]
+		}
+		for _, stop := range stops {
+			if m.ReadMemory(code, pc-stop) && string(code) == t.Code {
+				return &t.Saved
+			}
+		}
+	}
+	return nil
+}
+
 // Padding returns how many bytes at the start of code are whole no-ops, traps or zeros.
 func (a *Arch) Padding(code []byte) int {
 	n := 0
@@ -161,10 +197,12 @@ func words(base int, positions ...int) []int {
 	return offsets
 }
 
-func consecutiveWords(base, n int) []int {
-	offsets := make([]int, n)
-	for i := range offsets {
-		offsets[i] = base + 8*i
+func consecutive(n int) []int {
+	numbers := make([]int, n)
+	for i := range numbers {
+		numbers[i] = i
 	}
-	return offsets
+	return numbers
 }
+
+func consecutiveWords(base, n int) []int { return words(base, consecutive(n)...) }

@@ -26,6 +26,9 @@ var s390x = Arch{
 	},
 	Stubs: s390Stubs(), padding: s390Padding, CodeAlign: 2, References: s390References, EndsInCall: s390EndsInCall,
 	GOTOffsetsInCode: true, GOTOffsetsInData: true, // larl cannot form an odd address
+	CalleeSaved: 0xff << 6,
+	KernelNames: []string{"s390x", "s390"}, SampledSet: 1<<34 - 1,
+	Sampled:   RegisterBlock{PC: 33, Slots: s390Sampled()},
 	Thread:    RegisterBlock{PC: 8, Slots: consecutiveWords(16, 16)},
 	ExtraNote: ExtraNote{Type: uint32(elf.NT_FPREGSET), FirstReg: 16, Slots: words(8, s390FPRs...)},
 	SigReturns: []SigReturn{
@@ -42,6 +45,14 @@ func s390Names() []string {
 		names = append(names, "f"+strconv.Itoa(n))
 	}
 	return names
+}
+
+func s390Sampled() []int {
+	numbers := consecutive(16)
+	for _, n := range s390FPRs {
+		numbers = append(numbers, 16+n)
+	}
+	return numbers
 }
 
 // s390Context describes a _sigregs: PSW, general, access, FP control and FP registers.

@@ -21,6 +21,9 @@ var x8664 = Arch{
 		ThreadLocal: []uint32{uint32(elf.R_X86_64_DTPMOD64), uint32(elf.R_X86_64_DTPOFF64), uint32(elf.R_X86_64_TPOFF64), uint32(elf.R_X86_64_TLSDESC)},
 	},
 	Stubs: x86Stubs(), padding: x86Padding, CodeAlign: 1, References: x86References, EndsInCall: x86EndsInCall,
+	CalleeSaved: 1<<3 | 1<<6 | 0xf<<12, HasFrameRecords: true,
+	KernelNames: []string{"x86_64"}, SampledSet: 0xff0fff,
+	Sampled:          RegisterBlock{PC: 8, Slots: []int{0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23}},
 	GOTOffsetsInCode: true, // in the medium and large code models
 	Thread:           RegisterBlock{PC: 8 * 16, Slots: words(0, 10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0)},
 	SigReturns: []SigReturn{

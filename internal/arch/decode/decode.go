@@ -162,7 +162,7 @@ type Machine struct {
 	Decode func(in *Inst, code []byte, addr uint64)
 
 	HasLinkRegister bool   // a call leaves the return address in RA, not on the stack
-	CalleeSaved     uint32 // the registers that a function keeps, apart from SP
+	CalleeSaved     uint32 // as in the ABI, unless the code has conventions of its own
 	RedZone         int32  // bytes below SP that signal handlers leave alone
 
 	SystemCallNumber   Reg
@@ -177,14 +177,14 @@ func For(a *arch.Arch) *Machine {
 	case elf.EM_X86_64:
 		x86Tables()
 		return &Machine{
-			Arch: a, Decode: decodeX86, CalleeSaved: 1<<rbx | 1<<rbp | 0xf000, RedZone: 128,
+			Arch: a, Decode: decodeX86, CalleeSaved: a.CalleeSaved, RedZone: 128,
 			SystemCallNumber: rax, SystemCallClobbers: 1<<rax | 1<<rcx | 1<<r11,
 			Clones: []int64{56, 435}, SignalReturns: []int64{15}, Exits: []int64{60, 231},
 		}
 	case elf.EM_AARCH64:
 		a64Tables()
 		return &Machine{
-			Arch: a, Decode: decodeA64, HasLinkRegister: true, CalleeSaved: 0x7ff << 19,
+			Arch: a, Decode: decodeA64, HasLinkRegister: true, CalleeSaved: a.CalleeSaved,
 			SystemCallNumber: 8, SystemCallClobbers: 1<<0 | 1<<1,
 			Clones: []int64{220, 435}, SignalReturns: []int64{139}, Exits: []int64{93, 94},
 		}
