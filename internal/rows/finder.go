@@ -19,6 +19,20 @@ func (l *List) NewFinder() *Finder { return &Finder{reader: l.NewReader()} }
 // Find returns the row at pc, or nil, and how many rows it had to read. The row is
 // valid until the next call. Signal frames count as having none: they follow no call.
 func (f *Finder) Find(pc uint64) (frame *sframe.Frame, work int) {
+	frame, work = f.find(pc)
+	if frame == nil || f.body.Signal {
+		return nil, work
+	}
+	return frame, work
+}
+
+// At is Find that also returns the rows of signal frames, and says whether it is one.
+func (f *Finder) At(pc uint64) (frame *sframe.Frame, isSignal bool) {
+	frame, _ = f.find(pc)
+	return frame, frame != nil && f.body.Signal
+}
+
+func (f *Finder) find(pc uint64) (frame *sframe.Frame, work int) {
 	if pc < f.recent.Start || pc >= f.recent.End {
 		funcs := f.reader.list.Funcs
 		i := Search(funcs, pc)
@@ -31,7 +45,7 @@ func (f *Finder) Find(pc uint64) (frame *sframe.Frame, work int) {
 	}
 	i := sort.Search(len(f.body.Pieces), func(i int) bool { return f.body.Pieces[i].End > pc })
 	piece, list := &f.body.Pieces[i], f.body.RowsOf(i)
-	if piece.Reason != "" || f.body.Signal {
+	if piece.Reason != "" {
 		return nil, work
 	}
 	offset := pc - piece.Start

@@ -50,8 +50,9 @@ type File struct {
 type Described struct {
 	*rows.List
 	DWARF     *dwarf.CFI
-	Sections  string // the names of those that it came from
-	Size      uint64 // of those sections in the file
+	Go        *gopcln.Table // nil if there is none
+	Sections  string        // the names of those that it came from
+	Size      uint64        // of those sections in the file
 	Unencoded program.Ranges
 	Warnings  []string
 }
@@ -126,6 +127,7 @@ func (f *File) addGoTable(d *Described) error {
 	if len(d.Funcs) == 0 {
 		d.Sections = gopcln.Name
 	}
+	d.Go = table
 	d.Size += table.Size
 	d.List, err = rows.Merge(d.List, table)
 	return err

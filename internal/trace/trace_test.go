@@ -12,6 +12,7 @@ import (
 	"github.com/sframegen/sframegen/internal/arch"
 	"github.com/sframegen/sframegen/internal/format/corefile"
 	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/process"
 	"github.com/sframegen/sframegen/internal/program"
 	"github.com/sframegen/sframegen/internal/testing/fixture"
 	"github.com/sframegen/sframegen/internal/testing/synth"
@@ -45,41 +46,45 @@ func core(tb testing.TB) []byte {
 	at, h := uint64(notesAt+len(notes)), synth.Header(a, elf.ET_CORE, 3)
 	return slices.Concat(elffile.EncodeHeader(&h, a.Order), elffile.EncodeProgs([]elffile.Prog{
 		{Type: elf.PT_NOTE, Off: notesAt, Filesz: uint64(len(notes))},
-		{Type: elf.PT_LOAD, Off: at, Vaddr: base, Filesz: page},
+		{Type: elf.PT_LOAD, Flags: elf.PF_X, Off: at, Vaddr: base, Filesz: page},
 		{Type: elf.PT_LOAD, Off: at + page, Vaddr: sp, Filesz: 8},
 	}, a.Order), notes, exe[:page], words(base+p.ELF.Header.Entry+9))
 }
 
-func stacks(file []byte, o trace.Options) string {
+func stacks(file []byte, o process.Options) string {
 	c, err := corefile.Open(bytes.NewReader(file), int64(len(file)))
 	if err != nil {
 		return err.Error()
 	}
-	threads, warnings, err := trace.Stacks(context.Background(), c, o)
+	var words []string
+	report, err := trace.Core(context.Background(), c, o, func(s *trace.Sample) error {
+		for i := range s.Frames {
+			name, offset := s.Process.NameOf(&s.Frames[i])
+			words = append(words, fmt.Sprintf("%s+%d/%s", name, offset, s.Frames[i].Method))
+		}
+		words = append(words, s.End.String(), string(s.Obstacle))
+		return nil
+	})
 	if err != nil {
 		return err.Error()
 	}
-	var words []string
-	for _, f := range threads[0].Frames {
-		words = append(words, fmt.Sprintf("%s+%d/%v", f.Symbol, f.Offset, f.Generated))
-	}
-	return strings.Join(slices.Concat(words, []string{threads[0].End.String()}, warnings), " ")
+	return strings.Join(slices.Concat(words, report.Damage, report.Warnings), " ")
 }
 
 func TestStacks(t *testing.T) {
 	whole, root := core(t), fixture.Path("fixtures")
 	for _, c := range []struct {
 		file    []byte
-		options trace.Options
+		options process.Options
 		want    string
 	}{
-		{whole, trace.Options{Sysroot: root}, "add+0/true _start+9/true outermost"},
-		{whole, trace.Options{Exe: fixture.Path("released/1-v1-slide"), Strict: true}, "add+0/false _start+9/false no-table"},
-		{whole, trace.Options{Sysroot: root, Strict: true}, "add+0/false no-table /hello-x86_64: no SFrame table"},
-		{whole, trace.Options{Exe: root + "/debug-frame"}, "the build ID does not match"},
-		{whole, trace.Options{Sysroot: t.TempDir()}, "+0/false no-table /hello-x86_64: no such file"},
-		{whole[:len(whole)-8], trace.Options{Sysroot: root}, "add+0/true unreadable-memory the core is cut short"},
-		{whole[:300], trace.Options{}, "no thread's registers"},
+		{whole, process.Options{Sysroot: root}, "add+0/generated _start+9/generated outermost"},
+		{whole, process.Options{Exe: fixture.Path("released/1-v1-slide"), Strict: true}, "add+0/table _start+9/table outermost"},
+		{whole, process.Options{Sysroot: root, Strict: true}, "add+0/ no-table not-converted " + root + "/hello-x86_64: no SFrame table"},
+		{whole, process.Options{Exe: root + "/debug-frame"}, "the build ID does not match"},
+		{whole, process.Options{Sysroot: t.TempDir()}, "+0/ no-table missing-file /hello-x86_64: no such file"},
+		{whole[:len(whole)-8], process.Options{Sysroot: root}, "add+0/ unreadable-memory unreadable-memory the core is cut short"},
+		{whole[:300], process.Options{}, "no thread's registers"},
 	} {
 		if got := stacks(c.file, c.options); !strings.Contains(got, c.want) {
 			t.Errorf("%+v:\ngot  %s\nwant %s", c.options, got, c.want)
@@ -97,11 +102,11 @@ func FuzzCore(f *testing.F) {
 		for i := range c.Mappings { // so that no file but the fixture is opened
 			c.Mappings[i].Path = fixture.Path("fixtures/hello-x86_64")
 		}
-		threads, _, _ := trace.Stacks(context.Background(), c, trace.Options{MaxDepth: 8})
-		for _, thread := range threads {
-			if thread.End == 0 || len(thread.Frames) > 8 {
-				t.Fatalf("%+v", thread)
+		_, _ = trace.Core(context.Background(), c, process.Options{MaxDepth: 8}, func(s *trace.Sample) error {
+			if s.End == 0 || len(s.Frames) > 8 {
+				t.Fatalf("%+v", s)
 			}
-		}
+			return nil
+		})
 	})
 }

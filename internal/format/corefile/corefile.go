@@ -20,8 +20,9 @@ import (
 
 // Entries of the auxiliary vector.
 const (
-	AuxEntry = 9
-	AuxVDSO  = 33
+	AuxHeaders = 3
+	AuxEntry   = 9
+	AuxVDSO    = 33
 )
 
 const (
@@ -36,12 +37,13 @@ const (
 
 // Core is an open core file. It belongs to one goroutine.
 type Core struct {
-	Arch     *arch.Arch
-	Threads  []Thread
-	Mappings []Mapping // from NT_FILE, by address
-	Aux      map[uint64]uint64
-	Warnings []string
-	Size     int64
+	Arch       *arch.Arch
+	Threads    []Thread
+	Mappings   []Mapping // from NT_FILE, by address
+	Executable []Mapping // the segments that were, without their paths
+	Aux        map[uint64]uint64
+	Warnings   []string
+	Size       int64
 
 	file   *elffile.File
 	memory []elffile.Prog // by address, cut to what the file holds
@@ -62,6 +64,7 @@ type Thread struct {
 type Mapping struct {
 	Start, End, Off uint64
 	Path            string
+	IsData          bool // the core shows that it is not executable
 }
 
 // Open reads the headers and notes.
@@ -94,6 +97,7 @@ func Open(r io.ReaderAt, size int64) (*Core, error) {
 		}
 	}
 	slices.SortFunc(c.memory, func(a, b elffile.Prog) int { return cmp.Compare(a.Vaddr, b.Vaddr) })
+	c.addProtections()
 	if missing != 0 {
 		c.Warnings = append(c.Warnings, fmt.Sprintf("the core is cut short: it ends at offset %#x, and %d bytes are missing", size, missing))
 	}
@@ -101,6 +105,22 @@ func Open(r io.ReaderAt, size int64) (*Core, error) {
 		return nil, errors.New(strings.Join(append(c.Warnings, "no thread's registers (NT_PRSTATUS) can be read"), "; "))
 	}
 	return c, nil
+}
+
+func (c *Core) addProtections() {
+	isData := map[uint64]bool{}
+	for _, p := range c.file.Progs {
+		switch {
+		case p.Type != elf.PT_LOAD:
+		case p.Flags&elf.PF_X != 0:
+			c.Executable = append(c.Executable, Mapping{Start: p.Vaddr, End: p.Vaddr + p.Memsz})
+		default:
+			isData[p.Vaddr] = true
+		}
+	}
+	for i := range c.Mappings {
+		c.Mappings[i].IsData = isData[c.Mappings[i].Start]
+	}
 }
 
 func (c *Core) readNotes(b []byte, off uint64) {
@@ -112,13 +132,11 @@ func (c *Core) readNotes(b []byte, off uint64) {
 		case n.Type == uint32(elf.NT_PRSTATUS):
 			whole = c.readThread(n.Desc) && whole
 		case n.Type == noteAuxv:
-			for d := n.Desc; len(d) >= 16; d = d[16:] {
-				c.Aux[o.U64(d)] = o.U64(d[8:])
-			}
+			c.Aux = DecodeAux(c.Arch, n.Desc)
 		case n.Type == noteFile:
 			whole = c.readMappings(n.Desc) && whole
 		case n.Type == c.Arch.ExtraNote.Type && len(c.Threads) != 0:
-			c.readExtra(&c.Threads[len(c.Threads)-1], n.Desc)
+			c.Threads[len(c.Threads)-1].ReadExtra(c.Arch, n.Desc)
 		}
 	}
 	if !whole {
@@ -128,28 +146,50 @@ func (c *Core) readNotes(b []byte, off uint64) {
 
 func (c *Core) readThread(b []byte) bool {
 	o := c.Arch.Order
-	block := c.Arch.Thread
-	if len(b) < registersAt+max(block.PC, slices.Max(block.Slots))+8 {
+	regs, isWhole := DecodeRegisters(c.Arch, b[min(registersAt, len(b)):])
+	if !isWhole {
 		return false
 	}
-	t := Thread{ID: int(int32(o.U32(b[threadIDAt:]))), Signal: int(o.U16(b[signalAt:]))}
-	t.Registers.PC = o.U64(b[registersAt+block.PC:])
-	for n, slot := range block.Slots {
-		t.Registers.Set(uint16(n), o.U64(b[registersAt+slot:]))
+	t := Thread{ID: int(int32(o.U32(b[threadIDAt:]))), Registers: regs}
+	// Every thread has the number of the fatal signal, but only the first took it.
+	if len(c.Threads) == 0 {
+		t.Signal = int(o.U16(b[signalAt:]))
 	}
 	c.Threads = append(c.Threads, t)
 	return true
 }
 
-func (c *Core) readExtra(t *Thread, b []byte) {
-	extra := c.Arch.ExtraNote
+// DecodeRegisters reads the general registers as the kernel gives them, in a core and to a debugger.
+func DecodeRegisters(a *arch.Arch, b []byte) (regs sframe.Registers, isWhole bool) {
+	if len(b) < max(a.Thread.PC, slices.Max(a.Thread.Slots))+8 {
+		return regs, false
+	}
+	regs.PC = a.Order.U64(b[a.Thread.PC:])
+	for n, slot := range a.Thread.Slots {
+		regs.Set(uint16(n), a.Order.U64(b[slot:]))
+	}
+	return regs, true
+}
+
+// DecodeAux reads an auxiliary vector.
+func DecodeAux(a *arch.Arch, b []byte) map[uint64]uint64 {
+	aux := map[uint64]uint64{}
+	for ; len(b) >= 16; b = b[16:] {
+		aux[a.Order.U64(b)] = a.Order.U64(b[8:])
+	}
+	return aux
+}
+
+// ReadExtra adds what the machine's extra note says.
+func (t *Thread) ReadExtra(a *arch.Arch, b []byte) {
+	extra := a.ExtraNote
 	for i, slot := range extra.Slots {
 		if slot+8 <= len(b) {
-			t.Registers.Set(uint16(extra.FirstReg+i), c.Arch.Order.U64(b[slot:]))
+			t.Registers.Set(uint16(extra.FirstReg+i), a.Order.U64(b[slot:]))
 		}
 	}
 	if at := extra.CodeMaskAt; at != 0 && at+8 <= len(b) {
-		t.SignatureMask = c.Arch.Order.U64(b[at:])
+		t.SignatureMask = a.Order.U64(b[at:])
 	}
 }
 
@@ -173,8 +213,8 @@ func (c *Core) readMappings(b []byte) bool {
 	return true
 }
 
-// Memory returns the dumped bytes from addr to the end of their segment, or nil.
-func (c *Core) Memory(addr uint64) *io.SectionReader {
+// segmentFrom returns the dumped bytes from addr to the end of their segment, or nil.
+func (c *Core) segmentFrom(addr uint64) *io.SectionReader {
 	i := sort.Search(len(c.memory), func(i int) bool { return c.memory[i].Vaddr > addr }) - 1
 	if i < 0 || addr-c.memory[i].Vaddr >= c.memory[i].Filesz {
 		return nil
@@ -198,7 +238,7 @@ func (c *Core) ReadMemory(b []byte, addr uint64) bool {
 }
 
 func (c *Core) readPage(addr uint64) bool {
-	m := c.Memory(addr)
+	m := c.segmentFrom(addr)
 	if m == nil {
 		return false
 	}
@@ -206,47 +246,4 @@ func (c *Core) readPage(addr uint64) bool {
 	c.page = c.pageRoom[:n]
 	c.pageAddr = addr
 	return n != 0
-}
-
-// Image is what the first page of a mapped ELF file tells.
-type Image struct {
-	Bias    uint64
-	BuildID []byte // nil if it is not in the core
-}
-
-// ImageAt reads the ELF header that is mapped at addr, if the core holds it.
-func (c *Core) ImageAt(addr uint64) (image Image, ok bool) {
-	const maxSize = 4 << 10 // a core holds the first page
-	o := c.Arch.Order
-	b := make([]byte, elffile.HeaderSize)
-	if !c.ReadMemory(b, addr) || string(b[:len(elf.ELFMAG)]) != elf.ELFMAG {
-		return image, false
-	}
-	h := elffile.DecodeHeader(b, o)
-	b = make([]byte, min(int(h.Phnum)*elffile.ProgSize, maxSize))
-	if !c.ReadMemory(b, addr+h.Phoff) {
-		return image, false
-	}
-	progs := elffile.DecodeProgs(b, o)
-	first := slices.IndexFunc(progs, func(p elffile.Prog) bool { return p.Type == elf.PT_LOAD })
-	if first < 0 {
-		return image, false
-	}
-	// A library's header page is mapped above its other segments.
-	if page := slices.IndexFunc(progs, func(p elffile.Prog) bool { return p.Type == elf.PT_LOAD && p.Off == 0 }); page >= 0 {
-		first = page
-	}
-	image.Bias = addr - (progs[first].Vaddr - progs[first].Off)
-	left := uint64(maxSize)
-	for _, p := range progs {
-		if p.Type != elf.PT_NOTE || image.BuildID != nil {
-			continue
-		}
-		b = make([]byte, min(p.Filesz, left))
-		left -= uint64(len(b))
-		if c.ReadMemory(b, image.Bias+p.Vaddr) {
-			image.BuildID = elffile.FindBuildID(b, p.Align, o)
-		}
-	}
-	return image, true
 }

@@ -122,11 +122,7 @@ func (c *CFI) readSections(f *elffile.File, names ...string) (size uint64, err e
 
 // parse appends the FDEs of a section to c.fdes.
 func (c *CFI) parse(name string, raw RawSection) error {
-	config := configFor(c.program.Arch)
-	config.Addr = raw.Addr
-	config.DebugFrame = raw.DebugFrame
-	config.ReadPointer = c.program.ReadPointer
-	section, err := cfi.Parse(raw.Data, config)
+	section, err := cfi.Parse(raw.Data, c.configOf(&raw))
 	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
@@ -144,6 +140,14 @@ func (c *CFI) parse(name string, raw RawSection) error {
 		}
 	}
 	return nil
+}
+
+func (c *CFI) configOf(raw *RawSection) cfi.Config {
+	config := configFor(c.program.Arch)
+	config.Addr = raw.Addr
+	config.DebugFrame = raw.DebugFrame
+	config.ReadPointer = c.program.ReadPointer
+	return config
 }
 
 // configFor leaves the bases of textrel and datarel pointers at 0, as the unwinders of these machines do.

@@ -119,9 +119,23 @@ func (t *Table) Funcs(*rows.List) ([]rows.Func, error) { return t.funcs, nil }
 // nameOf returns the start of a function's name, which is enough for those of the runtime.
 func (t *Table) nameOf(f *function) string {
 	const longest = 40
+	return t.nameUpTo(f, longest)
+}
+
+func (t *Table) nameUpTo(f *function, longest int) string {
 	rest := t.names[min(uint64(f.name), uint64(len(t.names))):]
 	name, _, _ := bytes.Cut(rest[:min(longest, len(rest))], []byte{0})
 	return string(name)
+}
+
+// NameAt returns the name of the function that holds addr and the offset into it, or "".
+func (t *Table) NameAt(addr uint64) (name string, offset uint64) {
+	const longest = 4096
+	if !rows.Overlaps(t.funcs, addr, addr+1) {
+		return "", 0
+	}
+	f := &t.functions[t.funcs[rows.Search(t.funcs, addr)].Index]
+	return t.nameUpTo(f, longest), addr - f.start
 }
 
 // frameSize says that in [start, end) SP is this far below where it was on entry.

@@ -50,11 +50,10 @@ func OpenInput(name string) (*os.File, fs.FileInfo, error) {
 		return nil, nil, WithoutPath(err)
 	}
 	defer pipe.Close()
-	spool, err := os.CreateTemp("", TemporaryPrefix)
+	spool, err := NewSpool()
 	if err != nil {
 		return nil, nil, err
 	}
-	_ = os.Remove(spool.Name()) // where an open file cannot be removed, it stays behind
 	// A copy that is written takes this mode, and is most likely a program.
 	err = cmp.Or(drain(spool, pipe), spool.Chmod(0o755))
 	info, statErr := spool.Stat()
@@ -65,9 +64,50 @@ func OpenInput(name string) (*os.File, fs.FileInfo, error) {
 	return spool, info, nil
 }
 
+// NewSpool returns a temporary file that has no name.
+func NewSpool() (*os.File, error) {
+	spool, err := os.CreateTemp("", TemporaryPrefix)
+	if err == nil {
+		_ = os.Remove(spool.Name()) // where an open file cannot be removed, it stays behind
+	}
+	return spool, err
+}
+
+// OpenStream opens a regular file or a pipe, to be read from its start. The name - is standard input.
+func OpenStream(name string) (*os.File, error) {
+	if name == "-" {
+		return os.Stdin, nil
+	}
+	if !IsPipe(name) {
+		f, _, err := OpenRegular(name)
+		return f, err
+	}
+	// Opening waits for a writer, and there may never be one.
+	type result struct {
+		pipe *os.File
+		err  error
+	}
+	opened := make(chan result, 1)
+	go func() {
+		pipe, err := os.Open(name)
+		opened <- result{pipe, WithoutPath(err)}
+	}()
+	select {
+	case r := <-opened:
+		return r.pipe, r.err
+	case <-time.After(patience):
+		return nil, errNoWriter
+	}
+}
+
+// patience is how long a pipe's writer may take to appear.
+const patience = 2 * time.Second
+
+var errNoWriter = errors.New("nothing was written to this pipe")
+
 // drain copies a pipe. One that has no writer yet reads as empty, so that gets a moment to appear.
 func drain(to io.Writer, pipe *os.File) error {
-	const patience, pause = 2 * time.Second, 10 * time.Millisecond
+	const pause = 10 * time.Millisecond
 	for waited := time.Duration(0); waited < patience; waited += pause {
 		n, err := io.Copy(to, pipe)
 		if n != 0 || err != nil {
@@ -75,5 +115,5 @@ func drain(to io.Writer, pipe *os.File) error {
 		}
 		time.Sleep(pause)
 	}
-	return errors.New("nothing was written to this pipe")
+	return errNoWriter
 }

@@ -122,6 +122,22 @@ func moveOfSP(f *source.File, in *decode.Inst) (moved int32, isKnown bool) {
 	return 0, !in.Writes(decode.Reg(f.Arch.SP))
 }
 
+// ignoresMoveOfSP reports whether the instruction before addr has moved SP, and only our row has followed.
+func ignoresMoveOfSP(f *source.File, cfi *rows.Finder, addr uint64, ours *sframe.Frame) bool {
+	const size = 4
+	code := make([]byte, size)
+	before, _ := cfi.Find(addr - size)
+	if f.Arch.CodeAlign != size || before == nil || f.ReadCode(code, addr-size) != nil {
+		return false
+	}
+	var in decode.Inst
+	decode.For(f.Arch).Decode(&in, code, addr-size)
+	moved, _ := moveOfSP(f, &in)
+	expected := before.CFA
+	expected.Offset -= moved
+	return moved != 0 && expected == ours.CFA
+}
+
 // cfaFromAhead works the CFA at addr out from the next place in the function where it is
 // beyond doubt: a return, a tail call, or a call, where exceptions rely on the CFI. Some
 // compilers write no CFI for epilogues, or move instructions past it.
@@ -209,7 +225,7 @@ func hideCFI(t *testing.T, path string, f *source.File) map[string]uint64 {
 		want, got := bothRows(d.addr)
 		if !d.isReached && d.verdict(want, got) == unexplained {
 			fn := described.Funcs[rows.Search(described.Funcs, d.addr)]
-			d.isCFIWrong = got.CFA != want.CFA && got.CFA == cfaFromAhead(f, cfi, fn, d.addr)
+			d.isCFIWrong = got.CFA != want.CFA && (got.CFA == cfaFromAhead(f, cfi, fn, d.addr) || ignoresMoveOfSP(f, cfi, d.addr, got))
 		}
 		verdict := d.verdict(want, got)
 		counts[verdict] += uint64(d.size)

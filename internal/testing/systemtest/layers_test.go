@@ -16,17 +16,18 @@ const module = "github.com/sframegen/sframegen/"
 
 // A package imports only from the lines above its own. Names are under internal/, or start with a slash.
 var layers = []string{
-	"reason budget format/wire sys/bytepair sys/large sys/parallel sys/splice sys/filelock testing/fixture",
+	"reason budget format/wire sys/bytepair sys/large sys/parallel sys/splice sys/filelock sys/attach format/compression testing/fixture",
 	"arch /cfi sys/tree format/ar",
 	"/sframe format/elffile arch/operand arch/decode sys/replace",
-	"/emit /elfwrite format/machofile format/corefile testing/synth rows",
+	"/emit /elfwrite format/machofile format/corefile format/perfdata testing/synth rows",
 	"program",
 	"flow",
 	"rows/gaps source/dwarf source/compact source/plt source/gopcln source/inferred",
 	"source check/crosscheck",
 	"generate check input",
-	"/convert trace",
-	"/binfile",
+	"/convert process",
+	"/binfile trace",
+	"profile",
 	"/cmd/sframegen testing/systemtest",
 }
 

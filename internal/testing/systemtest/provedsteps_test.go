@@ -3,6 +3,7 @@
 package systemtest
 
 import (
+	"encoding/binary"
 	"flag"
 	"fmt"
 	"os"
@@ -115,13 +116,23 @@ func (s *sampler) stepOn(steps int) {
 		s.step(false)
 		regs = s.registers()
 		newSP, _ := regs.Get(s.arch.SP)
-		switch top := len(s.shadow) - 1; {
+		switch {
 		case regs.PC != pc && s.isCall(pc):
 			s.shadow = append(s.shadow, frame{pc: s.returnAddress(&regs), sp: sp, fp: fp})
-		case top >= 0 && regs.PC == s.shadow[top].pc && newSP == s.shadow[top].sp:
-			s.shadow = s.shadow[:top]
+		case len(s.shadow) != 0 && regs.PC == s.shadow[len(s.shadow)-1].pc && newSP == s.shadow[len(s.shadow)-1].sp:
+			s.shadow = s.shadow[:len(s.shadow)-1]
+		case s.isReturn(pc):
+			// Assembly has returned past its caller. If that is not to behind a call, nothing is known any more.
+			target := slices.IndexFunc(s.shadow, func(f frame) bool { return f.pc == regs.PC && f.sp == newSP })
+			s.shadow = s.shadow[:max(target, 0)]
 		}
 	}
+}
+
+func (s *sampler) isReturn(pc uint64) bool {
+	const ret, anyRegister = 0xd65f0000, 31 << 5
+	code := make([]byte, 4)
+	return s.arch.Name == "aarch64" && s.ReadMemory(code, pc) && binary.LittleEndian.Uint32(code)&^anyRegister == ret
 }
 
 func (s *sampler) check(regs *sframe.Registers) {
