@@ -31,7 +31,7 @@ func (c *Converter) archive(ctx context.Context, dst elfwrite.Destination, src i
 		return nil, err
 	}
 	results := make([]memberResult, len(a.Members))
-	newSize, err := a.Rewrite(dst, func(i int) ([]byte, error) {
+	newSize, err := a.Rewrite(dst, func(i int) (*io.SectionReader, error) {
 		content, err := c.member(ctx, a.Members[i], &results[i])
 		if reason.Of(err) != "" {
 			results[i].refusal = err
@@ -70,7 +70,7 @@ func (c *Converter) archive(ctx context.Context, dst elfwrite.Destination, src i
 }
 
 // member returns the new content of an object, and nil for any other member.
-func (c *Converter) member(ctx context.Context, m ar.Member, result *memberResult) ([]byte, error) {
+func (c *Converter) member(ctx context.Context, m ar.Member, result *memberResult) (*io.SectionReader, error) {
 	if machofile.IsMachO(m) {
 		return nil, errMachO
 	}
@@ -81,5 +81,5 @@ func (c *Converter) member(ctx context.Context, m ar.Member, result *memberResul
 	var out splice.Buffer
 	result.report, err = c.file(ctx, &out, f)
 	result.codeBytes = f.CodeBytes()
-	return out.Bytes, err
+	return out.Reader(), err
 }

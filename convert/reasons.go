@@ -44,6 +44,7 @@ const (
 	RefusedNoRoom       = reason.NoRoom
 	RefusedFormat       = reason.Format
 	RefusedObject       = reason.Object
+	RefusedPackage      = reason.Package
 	RefusedThinArchive  = reason.ThinArchive
 	RefusedUnsupported  = reason.Unsupported
 	RefusedMachO        = reason.MachO

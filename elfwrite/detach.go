@@ -38,6 +38,7 @@ func (l *linked) detach() {
 	loads := l.loads()
 	last := loads[len(loads)-1]
 	used, reusable := l.reusable(last)
+	l.hasOurTable = l.hasOurTable || reusable && l.in.HasTable()
 	l.progs = slices.DeleteFunc(slices.Clone(l.progs), func(p elffile.Prog) bool {
 		return p.Type == wire.SegmentType || reusable && used == 0 && p == *last
 	})

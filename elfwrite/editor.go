@@ -1,11 +1,13 @@
 package elfwrite
 
 import (
+	"cmp"
 	"debug/elf"
 	"io"
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/format/elffile"
+	"github.com/sframegen/sframegen/internal/format/undo"
 	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/reason"
 	"github.com/sframegen/sframegen/internal/sys/splice"
@@ -18,6 +20,7 @@ const (
 	oldProgsName  = ".sframe.phdr"    // the program headers that this old header points to
 	paddingName   = ".sframe.pad"     // fills a dynamic loader's last page
 	vacatedName   = ".sframe.vacated" // keeps strip from closing up the place that a section has left
+	undoName      = ".sframe.undo"    // is not loaded, and says how to get the input back
 	staleName     = ".stale_unwind"   // a former table that lies amid loaded bytes
 )
 
@@ -38,6 +41,10 @@ type editor struct {
 
 	kept, shift uint64
 	patches     []patch
+	overwritten []extent // all that was written after the kept bytes
+
+	// hasOurTable says that the input's table is one that we once wrote, and that no record of it holds.
+	hasOurTable bool
 }
 
 type section struct {
@@ -54,22 +61,49 @@ type patch struct {
 	bytes []byte
 }
 
-func newEditor(dst Destination, src io.ReaderAt, size int64, o *Options) (*editor, error) {
+// open returns the input, and what that was before we gave it a table, or nil.
+func open(dst Destination, src io.ReaderAt, size int64) (*elffile.File, *original, error) {
 	if err := splice.CheckEmpty(dst); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	in, err := elffile.Open(src, size)
 	if err != nil {
+		return nil, nil, err
+	}
+	return in, findOriginal(in), nil
+}
+
+// startAdding starts from the original where there is one, so that one record lasts through any number of tables.
+func startAdding(dst Destination, src io.ReaderAt, size int64, o *Options) (*editor, error) {
+	in, before, err := open(dst, src, size)
+	if err != nil {
 		return nil, err
 	}
+	options := o.withDefaults()
+	if before != nil {
+		options.MoveHeaders = true // if that is needed, it was allowed the first time
+		in, err = elffile.Open(&before.view, int64(before.Size))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return newEditor(dst, in, options)
+}
+
+func newEditor(dst Destination, in *elffile.File, options Options) (*editor, error) {
 	if dst == nil {
 		dst = &splice.Plan{}
 	}
-	e := &editor{in: in, dst: dst, out: splice.NewWriter(dst), options: o.withDefaults(), header: in.Header, progs: slices.Clone(in.Progs)}
+	e := &editor{in: in, dst: dst, out: splice.NewWriter(dst), options: options, header: in.Header, progs: slices.Clone(in.Progs)}
 	all := make([]section, len(in.Sections))
 	for i, s := range in.Sections {
 		all[i] = section{Section: s, old: s}
 		e.sections = append(e.sections, &all[i])
+	}
+	_, hasRecord := undoExtent(in)
+	e.hasOurTable = hasRecord && in.HasTable()
+	if s := undoSection(in); s != nil {
+		all[s.Index].detached = true
 	}
 	if len(all) != 0 && (in.NamesIndex == 0 || all[in.NamesIndex].Allocated()) {
 		return nil, reason.Refuse(reason.Unsupported, "the section names are missing or loaded, so none can be added")
@@ -112,8 +146,14 @@ func (e *editor) warn(message string) { e.result.Warnings = append(e.result.Warn
 func (e *editor) hasSections() bool { return len(e.in.Sections) != 0 }
 
 // finish writes all but the kept bytes. end is where the tail starts.
-func (e *editor) finish(end uint64, tail []*section) (*Result, error) {
+func (e *editor) finish(end uint64, tail []*section, addsTable bool) (*Result, error) {
+	// Getting back a file with an older table of ours would be no undoing.
+	isRecorded := addsTable && !e.hasOurTable
+	recordSection := &section{}
 	if e.hasSections() {
+		if isRecorded {
+			recordSection = e.claimUndo()
+		}
 		if err := e.renumber(); err != nil {
 			return nil, err
 		}
@@ -122,28 +162,63 @@ func (e *editor) finish(end uint64, tail []*section) (*Result, error) {
 		}
 		end = e.pack(end, tail)
 	}
-	for _, p := range e.patches {
-		e.out.Put(p.off, p.bytes)
-	}
-	for _, s := range slices.Concat(e.sections, slices.DeleteFunc(tail, func(s *section) bool { return s.Index >= 0 })) {
-		if s.content != nil {
-			e.out.Put(s.Off, s.content)
-		} else if !e.staysInKept(s) {
-			e.out.Copy(s.Off, e.in.R, s.old.Off, s.old.FileSize())
-		}
+	all := slices.Concat(e.sections, slices.DeleteFunc(tail, func(s *section) bool { return s.Index >= 0 }))
+	e.writeContents(all)
+	var record *undo.Record
+	err := e.out.Err()
+	if isRecorded && err == nil {
+		record, err = e.makeRecord(all)
+		recordSection.Off = end
+		recordSection.setContent(record.Encode())
+		e.out.Put(end, recordSection.content)
+		end += recordSection.Size
 	}
 	e.result.Size = int64(e.writeHeaders(end))
-	if err := e.out.Err(); err != nil {
+	err = cmp.Or(err, e.out.Err())
+	if isRecorded && err == nil {
+		err = e.seal(record, recordSection.content, recordSection.Off)
+	}
+	if err != nil {
 		return nil, err
 	}
+	if !addsTable && e.hasOurTable {
+		e.warn("it is not byte for byte what was converted: another tool has edited it since, or an earlier release converted it")
+	}
 	return &e.result, e.check()
+}
+
+func (e *editor) writeContents(all []*section) {
+	put := func(off uint64, b []byte) {
+		e.out.Put(off, b)
+		e.overwritten = append(e.overwritten, extent{off, off + uint64(len(b))})
+	}
+	for _, p := range e.patches {
+		put(p.off, p.bytes)
+	}
+	for _, s := range all {
+		if s.content != nil {
+			put(s.Off, s.content)
+		} else if !e.staysInKept(s) {
+			e.out.Copy(s.Off, e.in.R, s.old.Off, s.old.FileSize())
+			e.overwritten = append(e.overwritten, extent{s.Off, s.Off + s.old.FileSize()})
+		}
+	}
+	put(e.header.Phoff, elffile.EncodeProgs(e.progs, e.in.Order))
+}
+
+func (e *editor) encodeSections() []byte {
+	table := make([]byte, 0, len(e.sections)*elffile.SectionSize)
+	for _, s := range e.sections {
+		table = s.Append(table, e.in.Order)
+	}
+	return table
 }
 
 func (e *editor) staysInKept(s *section) bool {
 	return s.old.FileSize() == 0 || s.Off == s.old.Off+e.shift && s.old.Off+s.old.Size <= e.kept
 }
 
-// writeHeaders writes the three tables of headers and returns the size of the file.
+// writeHeaders writes the ELF header and the section headers, and returns the size of the file.
 func (e *editor) writeHeaders(end uint64) uint64 {
 	h := &e.header
 	o := e.in.Order
@@ -169,15 +244,11 @@ func (e *editor) writeHeaders(end uint64) uint64 {
 		if h.Phnum == elffile.ManyProgs {
 			first.Info = uint32(len(e.progs))
 		}
-		table := make([]byte, 0, count*elffile.SectionSize)
-		for _, s := range e.sections {
-			table = s.Append(table, o)
-		}
+		table := e.encodeSections()
 		h.Shoff = elffile.AlignUp(end, wire.Align)
 		e.out.Put(h.Shoff, table)
 		end = h.Shoff + uint64(len(table))
 	}
-	e.out.Put(h.Phoff, elffile.EncodeProgs(e.progs, o))
 	e.out.Put(0, elffile.EncodeHeader(h, o))
 	return end
 }

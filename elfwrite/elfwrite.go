@@ -43,14 +43,15 @@ type Options struct {
 type Result struct {
 	Size     int64
 	Addr     uint64   // of the section, in a linked file
-	Warnings []string // what was given up to make room
+	Warnings []string // what was given up to make room, or could not be undone
+	Restored bool     // Remove has given back the very bytes from before the table
 }
 
 // Add writes the program or library src to dst with a new table, in place of
 // any that it has. content returns the table for an address. It is called once,
 // after the bulk of the file is written, so it may wait for work in progress.
 func Add(dst Destination, src io.ReaderAt, size int64, content func(addr uint64) ([]byte, error), o *Options) (*Result, error) {
-	e, err := newEditor(dst, src, size, o)
+	e, err := startAdding(dst, src, size, o)
 	if err != nil {
 		return nil, err
 	}
@@ -60,9 +61,18 @@ func Add(dst Destination, src io.ReaderAt, size int64, content func(addr uint64)
 	return e.editLinked(content)
 }
 
-// Remove writes the program, library or object src to dst without its table.
+// Remove writes the program, library or object src to dst without its table. If Add or
+// AddToObject made src and nothing has edited it since, dst gets the very bytes that they
+// were first given, with any table that those had.
 func Remove(dst Destination, src io.ReaderAt, size int64) (*Result, error) {
-	e, err := newEditor(dst, src, size, nil)
+	in, before, err := open(dst, src, size)
+	if err != nil {
+		return nil, err
+	}
+	if before != nil {
+		return before.writeTo(dst)
+	}
+	e, err := newEditor(dst, in, Options{})
 	switch {
 	case err != nil:
 		return nil, err
@@ -85,7 +95,7 @@ type Reloc struct {
 // AddToObject writes the relocatable object src to dst with the table content
 // and its relocations, in place of any that it has.
 func AddToObject(dst Destination, src io.ReaderAt, size int64, content []byte, relocs []Reloc, o *Options) (*Result, error) {
-	e, err := newEditor(dst, src, size, o)
+	e, err := startAdding(dst, src, size, o)
 	switch {
 	case err != nil:
 		return nil, err

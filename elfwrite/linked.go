@@ -65,7 +65,7 @@ func (e *editor) editLinked(content func(addr uint64) ([]byte, error)) (*Result,
 		return nil, err
 	}
 	l.fitProgs()
-	return l.finish(end, tail)
+	return l.finish(end, tail, content != nil)
 }
 
 func (l *linked) loads() []*elffile.Prog {

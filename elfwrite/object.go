@@ -28,7 +28,11 @@ func (e *editor) editObject(content []byte, relocs []Reloc) (*Result, error) {
 		return nil, reason.Refuse(reason.Unsupported, "an object file with program headers")
 	}
 	for _, s := range e.sections {
-		s.detached = e.isOldTable(s) || e.relocatesOldTable(s)
+		s.detached = s.detached || e.isOldTable(s) || e.relocatesOldTable(s)
+	}
+	// An assembler puts its table in front of the symbols, and we put ours last.
+	if table, symbols := e.in.TableSection(), e.in.SectionOfType(elf.SHT_SYMTAB); table != nil && symbols != nil {
+		e.hasOurTable = e.hasOurTable || table.Index > max(symbols.Index, e.in.NamesIndex)
 	}
 	e.kept = elffile.HeaderSize
 	tail, err := e.findTail()
@@ -40,7 +44,7 @@ func (e *editor) editObject(content []byte, relocs []Reloc) (*Result, error) {
 			return nil, err
 		}
 	}
-	return e.finish(e.kept, tail)
+	return e.finish(e.kept, tail, content != nil)
 }
 
 func (e *editor) isOldTable(s *section) bool {

@@ -31,6 +31,9 @@ func (e *editor) findTail() ([]*section, error) {
 			described = append(described, extent{p.Off, p.Off + p.Filesz})
 		}
 	}
+	if record, isFound := undoExtent(e.in); isFound {
+		described = append(described, record)
+	}
 	var tail []*section
 	for _, s := range e.sections {
 		size := s.old.FileSize()

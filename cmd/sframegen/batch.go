@@ -3,13 +3,9 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"runtime"
-	"slices"
-	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -44,7 +40,8 @@ type outcome struct {
 	Message  text   `json:"message,omitempty"`
 	Warnings []text `json:"warnings,omitempty"`
 
-	found bool // a check found something
+	found   bool // a check found something
+	isNamed bool
 }
 
 func (o *outcome) head() *outcome { return o }
@@ -62,8 +59,13 @@ func (o *outcome) print(*app) {}
 // batch runs a command over files and trees.
 type batch struct {
 	tree.Options
-	jobs                          int
-	objects, json, quiet, verbose bool
+	jobs                                    int
+	objects, packages, json, quiet, verbose bool
+	filesFrom                               string
+
+	rewriter *rewriter // nil if the command changes no file
+	// outcomes are those of a package in which the command has changed an entry, and of any other.
+	outcomes struct{ changed, otherwise string }
 
 	read            readFlags
 	pool            *parallel.Pool // for the work that the command line does itself
@@ -79,6 +81,8 @@ func (b *batch) define(flags *pflag.FlagSet, verbose string) {
 	flags.BoolVarP(&b.Recursive, "recursive", "r", false, "go through directories, and skip files in them that are not for us")
 	flags.StringArrayVar(&b.Exclude, "exclude", nil, "with -r, leave out names or paths that match `GLOB`; may be repeated")
 	flags.BoolVar(&b.objects, "objects", false, "with -r, also take objects and archives")
+	flags.BoolVar(&b.packages, "packages", false, "with -r, also look into packages, tar archives and images")
+	flags.StringVar(&b.filesFrom, "files-from", "", "also take the files named in `LIST` (- is standard input), which end in NULs or line ends")
 	flags.IntVarP(&b.jobs, "jobs", "j", 0, "use at most `N` cores, for files and functions together (default all)")
 	jsonFlag(flags, &b.json, "a file")
 	flags.BoolVarP(&b.quiet, "quiet", "q", false, "print only errors, warnings and failed checks")
@@ -91,13 +95,36 @@ func (b *batch) cores() int { return cmp.Or(max(b.jobs, 0), runtime.GOMAXPROCS(0
 // openFile is a file of a batch.
 type openFile struct {
 	*os.File
-	info  fs.FileInfo
-	entry *tree.File
-	names []string // its hard links among the paths given
+	info   fs.FileInfo
+	entry  *tree.File
+	names  []string     // its hard links among the paths given
+	output *entryOutput // takes the new content of a file from a package, and is otherwise nil
 }
 
-// run hands each file to work, which may return a result as well as an error.
-func (b *batch) run(a *app, paths []string, work func(in openFile) (result, error)) error {
+// work is what a command does to one file. It may return a result as well as an error.
+type work func(in openFile) (result, error)
+
+// isBulk reports whether the user has not typed each file's name.
+func (b *batch) isBulk() bool { return b.Recursive || b.filesFrom != "" }
+
+// paths returns the arguments, and the names in any list.
+func (b *batch) paths(a *app, args []string) ([]string, error) {
+	if b.filesFrom == "" && len(args) == 0 {
+		return nil, usageError("expected FILE...")
+	}
+	if b.filesFrom == "" {
+		return args, nil
+	}
+	listed, err := readFileList(a, b.filesFrom)
+	return append(args, listed...), about(b.filesFrom, err)
+}
+
+// run hands each file to work.
+func (b *batch) run(a *app, args []string, work work) error {
+	paths, err := b.paths(a, args)
+	if err != nil {
+		return err
+	}
 	if b.jobs < 0 {
 		return usageError("-j must not be negative")
 	}
@@ -111,13 +138,18 @@ func (b *batch) run(a *app, paths []string, work func(in openFile) (result, erro
 	}
 	b.counts = map[string]int{}
 	b.reasons = map[string]int{}
-	bar := newProgress(a, files, b.Recursive && !b.quiet)
+	bar := newProgress(a, files, b.isBulk() && !b.quiet)
 	parallel.InOrder(b.cores(), len(files), func(i int) result {
 		defer bar.advance(files[i].Size)
 		return b.one(a, files[i], work)
 	}, func(r result) {
-		b.countCode(r)
-		if b.tally(a, r.head()) {
+		if p, isPackage := r.(*packageResult); isPackage {
+			bar.around(func() { b.reportEntries(a, p) })
+		} else {
+			b.countCode(r)
+		}
+		b.tally(a, r.head())
+		if b.isWorthAWord(r.head()) {
 			bar.around(func() { b.report(a, r) })
 		}
 	})
@@ -125,18 +157,24 @@ func (b *batch) run(a *app, paths []string, work func(in openFile) (result, erro
 	return nil
 }
 
-func (b *batch) one(a *app, file *tree.File, work func(in openFile) (result, error)) result {
+func (b *batch) one(a *app, file *tree.File, work work) result {
 	// Another converter may be at work on the same file. It will be done soon.
 	const maxAttempts = 5
 	r, err := b.attempt(a, file, work)
 	for n := 1; n < maxAttempts && errors.Is(err, binfile.ErrChanged); n++ {
 		r, err = b.attempt(a, file, work)
 	}
+	return concluded(r, err, file)
+}
+
+// concluded returns the result of a file, with its name and what its error means.
+func concluded(r result, err error, file *tree.File) result {
 	if r == nil {
 		r = &outcome{}
 	}
 	o := r.head()
 	o.File = text(file.Path)
+	o.isNamed = file.Named
 	if err != nil {
 		o.Outcome = outcomeError
 		o.Reason = reason.Of(err)
@@ -149,18 +187,28 @@ func (b *batch) one(a *app, file *tree.File, work func(in openFile) (result, err
 	return r
 }
 
-func (b *batch) attempt(a *app, file *tree.File, work func(in openFile) (result, error)) (result, error) {
+func (b *batch) attempt(a *app, file *tree.File, work work) (result, error) {
+	if file.IsImage {
+		return b.imageLayout(a, file, work)
+	}
 	f, info, names, err := file.Open()
 	if err != nil {
 		return nil, err
 	}
 	defer f.Close()
-	if !file.Named && !b.objects && isObjectOrArchive(f, info.Size()) {
+	in := openFile{File: f, info: info, entry: file, names: names}
+	if b.isPackage(in) {
+		return b.packedFile(a, in, work)
+	}
+	return b.workOnFile(a, in, work)
+}
+
+func (b *batch) workOnFile(a *app, in openFile, work work) (result, error) {
+	if !in.entry.Named && !b.objects && isObjectOrArchive(in.File, in.info.Size()) {
 		return nil, reason.Refuse(reason.Object, "an object or archive: a linker merges only its own SFrame version, so these need --objects")
 	}
-	in := openFile{f, info, file, names}
 	r, err := work(in)
-	if r == nil && b.wantsCodeOf(err) {
+	if r == nil && b.wantsCodeOf(in, err) {
 		if code, isProgram := b.codeAsIs(a, in); isProgram {
 			r = &skippedProgram{codeShare: shareOf(code)}
 		}
@@ -181,68 +229,4 @@ func (b *batch) units(in openFile) ([]input.Unit, program.Kind, error) {
 func isObjectOrArchive(f *os.File, size int64) bool {
 	file, _ := elffile.Open(f, size)
 	return file != nil && file.IsObject() || file == nil && ar.Is(f)
-}
-
-// tally counts a file, and reports whether it is worth a word.
-func (b *batch) tally(a *app, o *outcome) bool {
-	b.counts[o.Outcome]++
-	if o.found {
-		a.found()
-	}
-	if o.Outcome != outcomeSkipped {
-		return true
-	}
-	b.reasons[o.Reason]++
-	return b.json || o.found || !b.quiet && (o.Reason != reason.NotELF || b.verbose)
-}
-
-func (b *batch) report(a *app, r result) {
-	o := r.head()
-	switch {
-	case b.json:
-		writeJSON(a.out, r)
-	case o.Outcome == outcomeSkipped:
-		a.printf("%s: skipped (%s): %s\n", o.File, o.Reason, o.Message)
-	case !b.quiet || o.found:
-		r.print(a)
-	}
-	if o.Outcome == outcomeError {
-		a.trouble("%s: %s", string(o.File), string(o.Message))
-	}
-	for _, warning := range o.Warnings {
-		if !b.json {
-			a.note("%s: warning: %s", string(o.File), string(warning))
-		}
-	}
-}
-
-// summarise closes a run over trees. With JSON it goes to standard error.
-func (b *batch) summarise(a *app, figures string) {
-	if !b.Recursive || b.quiet {
-		return
-	}
-	list := func(counts map[string]int) (parts []string, total int) {
-		for _, name := range slices.Sorted(maps.Keys(counts)) {
-			parts = append(parts, fmt.Sprintf("%d %s", counts[name], name))
-			total += counts[name]
-		}
-		return parts, total
-	}
-	outcomes, total := list(b.counts)
-	reasons, _ := list(b.reasons)
-	line := count(total, "file") + when(total != 0, ": ") + strings.Join(outcomes, ", ")
-	if len(reasons) != 0 {
-		line += "; skipped for: " + strings.Join(reasons, ", ")
-	}
-	if b.code.Bytes != 0 {
-		line += "; " + percent(b.code.Covered, b.code.Bytes) + " of code covered"
-	}
-	if figures != "" {
-		line += "; " + figures
-	}
-	if b.json {
-		a.note("%s", line)
-	} else {
-		a.printf("%s\n", line)
-	}
 }

@@ -18,17 +18,19 @@ import (
 
 func convertCommand() command {
 	return command{
-		name: "convert", args: "FILE...", minArgs: 1, summary: "add an SFrame table to programs, libraries, objects and archives",
+		name: "convert", args: "FILE...", summary: "add an SFrame table to programs, libraries, objects, packages and images",
 		about: `Makes a table from each file's .eh_frame, .debug_frame and Go table and puts it into the file,
 in place of any that it has. Without -o the file is replaced, wholly or not at all, and keeps
 its owner, mode, modification time, attributes and hard links. Code that the format cannot
-describe is left out and reported.
+describe is left out and reported. A .deb, a wheel, a tar archive or an image is rewritten with
+its programs converted, and its checksums and digests brought up to date.
 
 v2 is for glibc, LLVM and binutils 2.45 or later. v3 is for the Linux unwinder and binutils
 2.46 or later, and covers more. v1 is for binutils 2.40.`,
 		examples: []example{
 			{"convert -o ls.out /usr/bin/ls", "write a converted copy"},
 			{"convert -r --format v3 --compact build/root", "convert a whole tree with the smallest tables"},
+			{"convert zlib1g_1.2.13_amd64.deb", "convert a package without rebuilding it"},
 			{"convert --infer --format v3 libx265.so.199", "cover hand-written assembly too"},
 			{"convert --raw -o app.sframe --arch arm64 app.dylib", "write the bare table of a Mach-O file"},
 		},
@@ -69,7 +71,7 @@ func (c *converter) run(a *app, args []string) error {
 		return err
 	case c.read.raw && c.target.Path == "":
 		return usageError("--raw needs -o")
-	case c.read.debugPath != "" && (len(args) != 1 || c.Recursive):
+	case c.read.debugPath != "" && (len(args) != 1 || c.isBulk()):
 		return usageError("--debug-file takes exactly one FILE, and no -r")
 	}
 	table := generate.Options{Version: c.options.Version, Compact: c.options.Compact}
@@ -85,6 +87,8 @@ func (c *converter) run(a *app, args []string) error {
 	c.options.Arch = c.read.Arch
 	c.engine = convert.New(c.options)
 	c.countsCode = true
+	c.outcomes.changed = "converted"
+	c.outcomes.otherwise = "unchanged"
 	if err := c.batch.run(a, args, func(in openFile) (result, error) { return c.file(a, in) }); err != nil {
 		return err
 	}

@@ -70,15 +70,18 @@ func (b *batch) codeAsIs(a *app, in openFile) (total check.Coverage, isProgram b
 }
 
 // wantsCodeOf reports whether the code of a file that gave this error belongs in the figures.
-func (b *batch) wantsCodeOf(err error) bool {
-	isShown := b.json || b.Recursive && !b.quiet || b.minCodeCoverage.percent != 0
+func (b *batch) wantsCodeOf(in openFile, err error) bool {
+	isShown := b.json || (b.isBulk() || in.output != nil) && !b.quiet || b.minCodeCoverage.percent != 0
 	why := reason.Of(err)
 	return b.countsCode && isShown && why != reason.NotELF && why != reason.NotAProgram && why != reason.MachO
 }
 
+// withCoverage is a result that has measured its file's code.
+type withCoverage interface{ coverage() check.Coverage }
+
 // countCode adds a file's code to the total, and holds it against --min-code-coverage.
 func (b *batch) countCode(r result) {
-	measured, ok := r.(interface{ coverage() check.Coverage })
+	measured, ok := r.(withCoverage)
 	if !ok {
 		return
 	}

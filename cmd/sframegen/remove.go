@@ -6,12 +6,15 @@ import (
 
 func removeCommand() command {
 	return command{
-		name: "remove", args: "FILE...", minArgs: 1, summary: "take the SFrame table out again",
-		about: `Takes out the section and its program header, whoever made them, and leaves a file that
-runs. Files are replaced as by convert. A file without a table is skipped.`,
+		name: "remove", args: "FILE...", summary: "take the SFrame table out again",
+		about: `Gives back the very bytes that convert was given. If another tool made the table or has edited
+the file since, it takes out the section and its program header, and leaves a file that runs.
+Files are replaced as by convert. A file without a table is skipped.`,
 		examples: []example{{"remove ls.out", "remove one table"}, {"remove -r --objects build/root", "remove all in a tree"}},
 		define: func(flags *pflag.FlagSet) runner {
 			w := &rewriter{}
+			w.outcomes.changed = "removed"
+			w.outcomes.otherwise = "unchanged"
 			w.define(flags, "list files that are not ELF")
 			return func(a *app, args []string) error {
 				if err := w.checkFlags(a, args); err != nil {
@@ -31,11 +34,12 @@ type removeResult struct {
 	outcome
 	SizeBefore int64 `json:"size_before"`
 	SizeAfter  int64 `json:"size_after"`
+	Restored   bool  `json:"restored"`
 	DryRun     bool  `json:"dry_run,omitempty"`
 }
 
 func (r *removeResult) print(a *app) {
-	a.printf("%s: table removed, %+d bytes%s\n", r.File, r.SizeAfter-r.SizeBefore, when(r.DryRun, " (dry run)"))
+	a.printf("%s: table removed, %+d bytes%s%s\n", r.File, r.SizeAfter-r.SizeBefore, when(r.Restored, ", as it was before it was converted"), when(r.DryRun, " (dry run)"))
 }
 
 func removeFile(w *rewriter, in openFile) (result, error) {
@@ -49,6 +53,6 @@ func removeFile(w *rewriter, in openFile) (result, error) {
 	}
 	return &removeResult{
 		outcome:    outcome{Outcome: "removed", Warnings: w.warningsOf(written)},
-		SizeBefore: in.info.Size(), SizeAfter: written.Size, DryRun: w.target.DryRun,
+		SizeBefore: in.info.Size(), SizeAfter: written.Size, Restored: written.Restored, DryRun: w.target.DryRun,
 	}, nil
 }

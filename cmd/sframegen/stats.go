@@ -16,7 +16,7 @@ import (
 
 func statsCommand() command {
 	return command{
-		name: "stats", args: "FILE...", minArgs: 1, summary: "show coverage and size",
+		name: "stats", args: "FILE...", summary: "show coverage and size",
 		about: `Shows how much of the CFI and of all code a table covers, what it leaves out and why, the
 widths of its rows, its size against the CFI's, and what --compact would save. For a file
 without a table it shows what v2 and v3 would give. Several files get a total.`,
@@ -42,11 +42,12 @@ func (m *measurer) run(a *app, args []string) error {
 		return err
 	}
 	m.countsCode = true
+	m.outcomes.otherwise = "measured"
 	if err := m.batch.run(a, args, func(in openFile) (result, error) { return m.file(a, in) }); err != nil {
 		return err
 	}
 	if m.files > 1 {
-		a.printf("%sTotal of %s", when(m.Recursive && !m.verbose, "\n"), count(m.files, "file"))
+		a.printf("%sTotal of %s", when(m.isBulk() && !m.verbose, "\n"), count(m.files, "file"))
 		m.total.print(a)
 	}
 	m.summarise(a, when(m.total.isProjection(), "files without a table count as if converted to v2"))
@@ -60,8 +61,9 @@ type statsResult struct {
 	CodeCoverage float64      `json:"code_coverage"`
 	figures
 
-	code     uint64 // without padding, and with the members that have no CFI
-	measurer *measurer
+	code        uint64 // without padding, and with the members that have no CFI
+	measurer    *measurer
+	isInPackage bool
 }
 
 // coverage is that of the file's own table, or else of the default format.
@@ -80,7 +82,7 @@ func (r *statsResult) print(a *app) {
 	m := r.measurer
 	m.files++
 	m.total.add(&r.figures, string(r.File))
-	if m.Recursive && !m.verbose {
+	if (m.isBulk() || r.isInPackage) && !m.verbose {
 		t := &r.Tables[0]
 		code := r.coverage()
 		a.printf("%s %7s of code %7s of CFI %10s %s  %s%s\n", bar(code.Covered, code.Bytes), percent(code.Covered, code.Bytes),
@@ -97,7 +99,7 @@ func (m *measurer) file(a *app, in openFile) (result, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &statsResult{outcome: outcome{Outcome: "measured"}, Kind: kind, Machine: units[0].Arch.Name, measurer: m}
+	r := &statsResult{outcome: outcome{Outcome: "measured"}, Kind: kind, Machine: units[0].Arch.Name, measurer: m, isInPackage: in.output != nil}
 	for _, u := range units {
 		f, err := m.measure(a, u)
 		if err != nil && (u.Member == "" || reason.Of(err) == "") {

@@ -27,13 +27,14 @@ func (w *rewriter) define(flags *pflag.FlagSet, verbose string) {
 	flags.BoolVar(&w.target.NoSync, "no-sync", false, "in place, do not wait for the disk; for roots that a crash may lose")
 	w.outputGiven = func() bool { return flags.Changed("output") }
 	w.batch.define(flags, verbose)
+	w.rewriter = w
 }
 
 func (w *rewriter) checkFlags(a *app, args []string) error {
 	switch output := w.target.Path; {
 	case w.outputGiven() && output == "": // an unset shell variable must not mean "in place"
 		return usageError("-o needs a file name")
-	case output != "" && (len(args) != 1 || w.Recursive):
+	case output != "" && (len(args) != 1 || w.isBulk()):
 		return usageError("-o takes exactly one FILE, and no -r")
 	case output != "":
 		return w.claimOutput(a)
@@ -93,6 +94,9 @@ func isSameStream(a, b *os.File) bool {
 
 // targetFor returns where this file goes.
 func (w *rewriter) targetFor(in openFile) *binfile.Target {
+	if in.output != nil {
+		return &binfile.Target{Writer: in.output}
+	}
 	target := w.target
 	if len(in.names) > 1 {
 		target.Links = in.names
@@ -100,17 +104,21 @@ func (w *rewriter) targetFor(in openFile) *binfile.Target {
 	return &target
 }
 
-// warningsOf words what writing a file has left undone. In a tree whose files are
+// warningsOf words what writing a file has left undone.
+func (w *rewriter) warningsOf(written *binfile.Written) []text {
+	return append(texts(written.Warnings), w.staleLinkWarnings(written.StaleLinks)...)
+}
+
+// staleLinkWarnings words the hard links that were not replaced. In a tree whose files are
 // all linked from a cache, as in a conda environment, one warning for each would
 // bury everything else, so there they are summed up unless each is asked for.
-func (w *rewriter) warningsOf(written *binfile.Written) []text {
-	warnings := texts(written.Warnings)
+func (w *rewriter) staleLinkWarnings(links int) (warnings []text) {
 	switch {
-	case written.StaleLinks == 0:
-	case w.Recursive && !w.verbose && !w.json:
+	case links == 0:
+	case w.isBulk() && !w.verbose && !w.json:
 		w.staleFiles.Add(1)
 	default:
-		warnings = append(warnings, text(fmt.Sprintf("the old content stays under %s outside the paths given", count(written.StaleLinks, "other hard link"))))
+		warnings = append(warnings, text(fmt.Sprintf("the old content stays under %s outside the paths given", count(links, "other hard link"))))
 	}
 	return warnings
 }

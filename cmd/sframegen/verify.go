@@ -16,7 +16,7 @@ import (
 
 func verifyCommand() command {
 	return command{
-		name: "verify", args: "FILE...", minArgs: 1, summary: "check any producer's table against the CFI",
+		name: "verify", args: "FILE...", summary: "check any producer's table against the CFI",
 		about: `Checks the table's place in the file and the rules of the Linux unwinder, and then every
 address against the CFI. A range is right, wrong, missing although expressible, inexpressible,
 or without CFI to judge it by. Exits 1 on a wrong row, a broken rule, or a named file without
@@ -62,6 +62,7 @@ func (v *verifier) run(a *app, args []string) error {
 	}
 	v.options.AllFindings = v.json || v.verbose
 	v.countsCode = true
+	v.outcomes.otherwise = outcomePassed
 	if err := v.batch.run(a, args, func(in openFile) (result, error) { return v.file(a, in) }); err != nil {
 		return err
 	}

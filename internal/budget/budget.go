@@ -30,6 +30,8 @@ var (
 	ZeroBytes = Allowance{"bytes of zeros", 64 << 20, 1 << 10}
 	// Replayed bytes are the CFI instructions that the second evaluator runs.
 	ReplayedBytes = Allowance{"replayed bytes", 64 << 10, 16 << 10}
+	// Unpacked bytes are those of all compressed parts of a package.
+	UnpackedBytes = Allowance{"unpacked bytes", 256 << 20, 200 << 10}
 	// A real frame takes at least sixteen bytes of the stack that a core holds.
 	Frames = Allowance{"stack frames", 1 << 16, 64}
 )

@@ -47,6 +47,7 @@ const (
 	NoRoom       = "no-room"
 	Format       = "format"
 	Object       = "object"
+	Package      = "package"
 	ThinArchive  = "thin-archive"
 	Unsupported  = "unsupported"
 	MachO        = "mach-o"

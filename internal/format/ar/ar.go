@@ -58,8 +58,24 @@ func readMagic(r io.ReaderAt) string {
 	return string(b[:n])
 }
 
-// Open lists the members.
+// IsDebianPackage reports whether r starts like the archive that a .deb is.
+func IsDebianPackage(r io.ReaderAt) bool {
+	const start = magic + "debian-binary"
+	b := make([]byte, len(start))
+	_, _ = r.ReadAt(b, 0) // a shorter file leaves zeros
+	return string(b) == start
+}
+
+// Open lists the members of a static library.
 func Open(r io.ReaderAt, size int64) (*Archive, error) {
+	if IsDebianPackage(r) {
+		return nil, reason.Refuse(reason.Package, "a Debian package, not a library: only the commands convert, verify, stats and remove look into one")
+	}
+	return OpenAny(r, size)
+}
+
+// OpenAny lists the members of any archive.
+func OpenAny(r io.ReaderAt, size int64) (*Archive, error) {
 	if readMagic(r) == thinMagic {
 		return nil, reason.Refuse(reason.ThinArchive, "a thin archive only names its members: work on those files, then run ranlib")
 	}

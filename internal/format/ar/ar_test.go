@@ -22,7 +22,7 @@ func rewritten(in []byte, edit Edit) (*Archive, []byte, error) {
 	return a, out.Bytes, err
 }
 
-func keep(int) ([]byte, error) { return nil, nil }
+func keep(int) (*io.SectionReader, error) { return nil, nil }
 
 // owners returns the member that the index gives for each symbol.
 func owners(a *Archive) map[string]string {
@@ -43,7 +43,9 @@ func TestIndexFollowsMembers(t *testing.T) {
 	in := fixture.Read(t, "mixed.a")
 	for limit, name := range map[int64]string{math.MaxUint32: indexName, 9000: wideIndexName} {
 		maxNarrowOffset = limit
-		before, out, err := rewritten(in, func(i int) ([]byte, error) { return map[int][]byte{0: make([]byte, 10001)}[i], nil })
+		before, out, err := rewritten(in, func(i int) (*io.SectionReader, error) {
+			return (&splice.Buffer{Bytes: map[int][]byte{0: make([]byte, 10001)}[i]}).Reader(), nil
+		})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"strconv"
 
 	"github.com/sframegen/sframegen/internal/format/wire"
 	"github.com/sframegen/sframegen/internal/sys/splice"
@@ -17,7 +16,9 @@ import (
 
 // Edit returns the new content of Members[i], or nil to keep it byte for byte.
 // The new content must define the same symbols.
-type Edit func(i int) ([]byte, error)
+type Edit func(i int) (*io.SectionReader, error)
+
+const maxMemberSize = 9_999_999_999 // its header has ten digits
 
 var errIndexOverflow = errors.New("a member lies beyond the reach of a 32-bit index")
 
@@ -102,12 +103,15 @@ func (a *Archive) rewrite(dst io.WriterAt, edit Edit, index *symbolIndex) (int64
 	moved := make(map[int64]int64, len(members))
 	files := 0
 	for _, m := range members {
-		var content []byte
+		var content *io.SectionReader
 		if m.isFile {
 			var err error
 			content, err = edit(files)
 			if err != nil {
 				return 0, fmt.Errorf("member %s: %w", m.Name, err)
+			}
+			if content != nil && content.Size() > maxMemberSize {
+				return 0, fmt.Errorf("member %s: %d bytes are more than an archive can hold", m.Name, content.Size())
 			}
 			files++
 		}
@@ -123,21 +127,20 @@ func (a *Archive) rewrite(dst io.WriterAt, edit Edit, index *symbolIndex) (int64
 		if index.width == 8 {
 			copy(m.header[:], wideIndexName)
 		}
-		writeMember(w, int64(len(magic)), m, content)
+		writeMember(w, int64(len(magic)), m, (&splice.Buffer{Bytes: content}).Reader())
 	}
 	return off, w.Err()
 }
 
 // writeMember returns the offset behind the member.
-func writeMember(w *splice.Writer, off int64, m Member, content []byte) int64 {
-	size := m.Size()
+func writeMember(w *splice.Writer, off int64, m Member, content *io.SectionReader) int64 {
 	if content == nil {
-		w.Copy(uint64(off+headerSize), m.SectionReader, 0, uint64(size))
+		content = m.SectionReader
 	} else {
-		size = int64(len(content))
-		copy(m.header[sizeAt:], fmt.Sprintf("%-*s", sizeSize, strconv.FormatInt(size, 10)))
-		w.Put(uint64(off+headerSize), content)
+		copy(m.header[sizeAt:], fmt.Sprintf("%-*d", sizeSize, content.Size()))
 	}
+	size := content.Size()
+	w.Copy(uint64(off+headerSize), content, 0, uint64(size))
 	w.Put(uint64(off), m.header[:])
 	if size != padded(size) {
 		w.Put(uint64(off+headerSize+size), []byte{'\n'})

@@ -4,7 +4,10 @@ package compression
 import (
 	"bufio"
 	"bytes"
+	"cmp"
+	"compress/bzip2"
 	"io"
+	"time"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
@@ -16,6 +19,9 @@ import (
 type Kind struct {
 	Name      string
 	NewReader func(io.Reader) (io.ReadCloser, error)
+	// NewWriter returns a writer whose output depends on its input alone. old is the stream
+	// that is being replaced, whose settings it keeps as far as that shows them. It is nil if we cannot write this kind.
+	NewWriter func(to io.Writer, old io.Reader) (io.WriteCloser, error)
 
 	magic string
 }
@@ -24,11 +30,15 @@ type Kind struct {
 const largestWindow = 128 << 20
 
 var kinds = []*Kind{
-	{Name: "gzip", magic: "\x1f\x8b\x08", NewReader: readGzip},
-	{Name: "zstd", magic: "\x28\xb5\x2f\xfd", NewReader: readZstd},
-	{Name: "xz", magic: "\xfd7zXZ\x00", NewReader: readXZ},
+	{Name: "gzip", magic: "\x1f\x8b\x08", NewReader: readGzip, NewWriter: writeGzip},
+	{Name: "zstd", magic: "\x28\xb5\x2f\xfd", NewReader: readZstd, NewWriter: writeZstd},
+	{Name: "xz", magic: "\xfd7zXZ\x00", NewReader: readXZ, NewWriter: writeXZ},
 	{Name: "lz4", magic: "\x04\x22\x4d\x18", NewReader: readLZ4},
+	{Name: "bzip2", magic: "BZh", NewReader: readBzip2},
 }
+
+// PrefixSize is how many bytes Of looks at.
+const PrefixSize = 6
 
 // Of returns the kind of a stream that starts with prefix, or nil.
 func Of(prefix []byte) *Kind {
@@ -56,3 +66,36 @@ func readXZ(from io.Reader) (io.ReadCloser, error) {
 }
 
 func readLZ4(from io.Reader) (io.ReadCloser, error) { return io.NopCloser(lz4.NewReader(from)), nil }
+
+func readBzip2(from io.Reader) (io.ReadCloser, error) {
+	return io.NopCloser(bzip2.NewReader(from)), nil
+}
+
+func writeGzip(to io.Writer, old io.Reader) (io.WriteCloser, error) {
+	const effortAt, best, fastest = 8, 2, 4
+	buffered := bufio.NewReader(old)
+	start, err := buffered.Peek(effortAt + 1)
+	if err != nil {
+		return nil, err
+	}
+	level := cmp.Or(map[byte]int{best: gzip.BestCompression, fastest: gzip.BestSpeed}[start[effortAt]], 6)
+	reader, err := gzip.NewReader(buffered)
+	if err != nil {
+		return nil, err
+	}
+	writer, err := gzip.NewWriterLevel(to, level)
+	if err != nil {
+		return nil, err
+	}
+	writer.Header = reader.Header
+	if writer.ModTime.IsZero() {
+		writer.ModTime = time.Unix(0, 0) // is written as none
+	}
+	return writer, nil
+}
+
+func writeZstd(to io.Writer, _ io.Reader) (io.WriteCloser, error) {
+	return zstd.NewWriter(to, zstd.WithEncoderConcurrency(1))
+}
+
+func writeXZ(to io.Writer, _ io.Reader) (io.WriteCloser, error) { return xz.NewWriter(to) }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/pkg/xattr"
 
@@ -60,26 +61,48 @@ func copyAttributes(to, from *os.File) error {
 // Sealed returns a *reason.Refusal if a signature or checksum outside the file
 // depends on its bytes.
 func Sealed(f *os.File, paths []string) error {
-	for _, name := range integrityAttributes {
-		// The first byte tells signatures from plain digests.
-		if value, err := xattr.FGet(f, name); err == nil && len(value) != 0 && slices.Contains([]byte{3, 5, 6}, value[0]) {
-			return reason.Refuse(reason.Signed, "the attribute %s holds a signature, which any change would break: convert before signing", name)
-		}
+	signed := SignedByAttribute(func(name string) []byte {
+		value, _ := xattr.FGet(f, name) // one that cannot be read is not there
+		return value
+	})
+	if signed != nil {
+		return signed
 	}
 	if hasVerity(f) {
 		return reason.Refuse(reason.Checksummed, "fs-verity holds its checksum, which any change would break: convert before enabling that")
 	}
 	for _, path := range paths {
 		dir, name := filepath.Split(path)
-		beside := []string{"." + name + ".hmac", name + ".hmac"}
-		if filepath.Ext(name) == ".so" { // NSS
-			beside = append(beside, name[:len(name)-len(".so")]+".chk")
+		checksummed := ChecksummedBeside(name, func(neighbour string) bool {
+			_, err := os.Lstat(dir + neighbour)
+			return err == nil
+		})
+		if checksummed != nil {
+			return checksummed
 		}
-		for _, checksum := range beside {
-			if _, err := os.Lstat(dir + checksum); err == nil {
-				return reason.Refuse(reason.Checksummed, "%s beside it holds its checksum, which any change would break: convert before making that", checksum)
-			}
+	}
+	return nil
+}
+
+// SignedByAttribute returns a refusal if one of a file's extended attributes holds its signature.
+func SignedByAttribute(valueOf func(name string) []byte) error {
+	for _, name := range integrityAttributes {
+		// The first byte tells signatures from plain digests.
+		if value := valueOf(name); len(value) != 0 && slices.Contains([]byte{3, 5, 6}, value[0]) {
+			return reason.Refuse(reason.Signed, "the attribute %s holds a signature, which any change would break: convert before signing", name)
 		}
+	}
+	return nil
+}
+
+// ChecksummedBeside returns a refusal if a file in the same directory holds the checksum of the one with this name.
+func ChecksummedBeside(name string, exists func(neighbour string) bool) error {
+	beside := []string{"." + name + ".hmac", name + ".hmac"}
+	if stem, isLibrary := strings.CutSuffix(name, ".so"); isLibrary { // NSS
+		beside = append(beside, stem+".chk")
+	}
+	if i := slices.IndexFunc(beside, exists); i >= 0 {
+		return reason.Refuse(reason.Checksummed, "%s beside it holds its checksum, which any change would break: convert before making that", beside[i])
 	}
 	return nil
 }

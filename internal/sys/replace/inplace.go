@@ -47,6 +47,21 @@ func (f *File) Replace(info fs.FileInfo, paths []string, durable bool) error {
 	return nil
 }
 
+// PublishLike gives the file the attributes of the old one, whose state is info, and the name path. The old one stays.
+func (f *File) PublishLike(info fs.FileInfo, path string, durable bool) error {
+	err := cmp.Or(f.open(), f.takeAttributes(info))
+	if err == nil && durable {
+		err = step("syncing the new file", func() error { return syncFile(f.file) })
+	}
+	if err == nil {
+		err = f.Publish(path)
+	}
+	if err == nil && durable {
+		err = syncDirectories([]string{path})
+	}
+	return err
+}
+
 // Rehearse returns the error that Replace would meet, as far as that can be
 // known without changing anything. It tries the attributes on an empty file
 // without a name, where the system has those.

@@ -80,3 +80,11 @@ func (b *Buffer) ReadAt(p []byte, off int64) (int, error) {
 	}
 	return n, nil
 }
+
+// Reader returns the content, or nil if nothing has been written.
+func (b *Buffer) Reader() *io.SectionReader {
+	if b.Bytes == nil {
+		return nil
+	}
+	return io.NewSectionReader(b, 0, int64(len(b.Bytes)))
+}

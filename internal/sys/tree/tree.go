@@ -16,12 +16,13 @@ import (
 
 // File is one inode.
 type File struct {
-	Path   string   // the first name met, as the user would write it
-	Real   []string // its distinct directory entries among the paths, without symlinks
-	Named  bool     // on the command line, not only found in a directory
-	IsPipe bool     // it can be read once, and has no Real
-	Size   int64
-	Err    error // it could not be looked at; all else but Path is unset
+	Path    string   // the first name met, as the user would write it
+	Real    []string // its distinct directory entries among the paths, without symlinks
+	Named   bool     // on the command line, not only found in a directory
+	IsPipe  bool     // it can be read once, and has no Real
+	IsImage bool     // it is a directory that holds an OCI layout, and is not walked
+	Size    int64
+	Err     error // it could not be looked at; all else but Path is unset
 
 	info fs.FileInfo     // of the first name
 	all  map[string]bool // the names of all files that were collected with it
@@ -69,7 +70,7 @@ func Collect(paths []string, o Options) ([]*File, error) {
 // wasMoving reports whether another converter was replacing the file while its
 // names were collected. They would then have been taken for two files.
 func (f *File) wasMoving() bool {
-	if f.Err != nil || f.IsPipe || Links(f.info) == len(f.Real) {
+	if f.Err != nil || f.IsPipe || f.IsImage || Links(f.info) == len(f.Real) {
 		return false
 	}
 	defer filelock.HoldPath(f.Real[0])()
@@ -122,6 +123,8 @@ func collect(paths []string, o Options) []*File {
 		switch {
 		case err != nil:
 			c.fail(name, err)
+		case info.IsDir() && isImage(resolved):
+			c.addImage(name, resolved, info).Named = true
 		case info.IsDir() && o.Recursive:
 			c.walk(name, resolved, "")
 		case info.IsDir():
@@ -163,6 +166,22 @@ func (c *collector) add(name, resolved string, info fs.FileInfo) *File {
 	return f
 }
 
+func isImage(dir string) bool {
+	for _, name := range []string{"oci-layout", "index.json"} {
+		_, err := os.Lstat(filepath.Join(dir, name))
+		if err != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (c *collector) addImage(name, resolved string, info fs.FileInfo) *File {
+	f := c.add(name, resolved, info)
+	f.IsImage = true
+	return f
+}
+
 func (c *collector) walk(dir, resolved, relative string) {
 	entries, err := os.ReadDir(resolved)
 	if err != nil {
@@ -174,6 +193,12 @@ func (c *collector) walk(dir, resolved, relative string) {
 		inner := path.Join(relative, entry.Name())
 		switch {
 		case c.excluded(filepath.ToSlash(name), inner), strings.HasPrefix(entry.Name(), TemporaryPrefix):
+		case entry.IsDir() && isImage(filepath.Join(resolved, entry.Name())):
+			if info, err := entry.Info(); err != nil {
+				c.fail(name, err)
+			} else {
+				c.addImage(name, filepath.Join(resolved, entry.Name()), info)
+			}
 		case entry.IsDir():
 			c.walk(name, filepath.Join(resolved, entry.Name()), inner)
 		case entry.Type().IsRegular():

@@ -16,10 +16,10 @@ const module = "github.com/sframegen/sframegen/"
 
 // A package imports only from the lines above its own. Names are under internal/, or start with a slash.
 var layers = []string{
-	"reason budget format/wire sys/bytepair sys/large sys/parallel sys/splice sys/filelock sys/attach format/compression testing/fixture",
-	"arch /cfi sys/tree format/ar",
+	"reason budget format/wire sys/bytepair sys/large sys/parallel sys/splice sys/filelock sys/attach format/compression format/tarfile testing/fixture",
+	"arch /cfi sys/tree format/ar format/undo",
 	"/sframe format/elffile arch/operand arch/decode sys/replace",
-	"/emit /elfwrite format/machofile format/corefile format/perfdata testing/synth rows",
+	"/emit /elfwrite format/machofile format/corefile format/perfdata testing/synth rows pack",
 	"program",
 	"flow",
 	"rows/gaps source/dwarf source/compact source/plt source/gopcln source/inferred",
