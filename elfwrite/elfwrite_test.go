@@ -40,7 +40,7 @@ func parse(b []byte) *elf.File { return fixture.Must(elf.NewFile(bytes.NewReader
 // essence is what must never change: code and data at their addresses, and what symbols and tags mean.
 func essence(f *elf.File) (facts []string) {
 	for _, s := range f.Sections {
-		if s.Type == elf.SHT_PROGBITS && s.Name != ".bss" && !slices.Contains([]string{".interp", ".sframe.oldhdr", ".sframe.phdr", ".sframe.pad", ".sframe.vacated"}, s.Name) {
+		if s.Type == elf.SHT_PROGBITS && s.Name != ".bss" && !slices.Contains([]string{".interp", ".sframe.oldhdr", ".sframe.phdr", ".sframe.pad", ".sframe.vacated", ".sframe.undo"}, s.Name) {
 			facts = append(facts, fmt.Sprintf("%s at %#x: %x", s.Name, s.Addr, fixture.Must(s.Data())))
 		}
 	}
@@ -60,6 +60,37 @@ func essence(f *elf.File) (facts []string) {
 	return facts
 }
 
+// withStaleRecord edits the ELF header's padding, as another tool might edit anything.
+func withStaleRecord(converted []byte) []byte {
+	edited := bytes.Clone(converted)
+	edited[elf.EI_PAD]++
+	return edited
+}
+
+// Whichever byte of a converted file is changed, remove must not lose that change or take it for the original.
+func TestAnEditIsNeverUndone(t *testing.T) {
+	for _, name := range []string{"hello-x86_64", "static", "no-sections"} {
+		in := fixture.Read(t, name)
+		out := fixture.Must(add(in, 8, nil))
+		f := parse(out)
+		for _, p := range f.Progs {
+			// These hold what the file had before, also where it has been moved or patched.
+			if p.Type != elf.PT_DYNAMIC && p.Type != elf.PT_INTERP && p.Type != elf.PT_NOTE && p.Type != elf.PT_PHDR {
+				continue
+			}
+			for at := p.Off; at < p.Off+p.Filesz; at++ {
+				edited := bytes.Clone(out)
+				edited[at] ^= 0x10
+				var removed splice.Buffer
+				_, err := elfwrite.Remove(&removed, bytes.NewReader(edited), int64(len(edited)))
+				if err == nil && bytes.Equal(removed.Bytes, in) {
+					t.Fatalf("%s: the edit at %#x, in %s, is lost", name, at, p.Type)
+				}
+			}
+		}
+	}
+}
+
 func TestAddReplaceRemove(t *testing.T) {
 	for _, name := range []string{"hello-x86_64", "hello-aarch64", "hello-s390x", "frames-aarch64_be.so", "static", "debug-frame", "no-sections", "cramped.so"} {
 		t.Run(name, func(t *testing.T) {
@@ -74,7 +105,10 @@ func TestAddReplaceRemove(t *testing.T) {
 			if inFront := after.ByteOrder.Uint64(out[32:]) == 64; inFront != (name != "no-sections") {
 				t.Errorf("program headers in front: %v", inFront)
 			}
-			removed := remove(out)
+			if !bytes.Equal(remove(out), in) || !bytes.Equal(remove(fixture.Must(add(out, 70000, nil))), in) {
+				t.Error("removing has not given back the input")
+			}
+			removed := remove(withStaleRecord(out))
 			if f := parse(removed); f.Section(".sframe") != nil || slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == ptSFrame }) {
 				t.Error("the table is still there")
 			}

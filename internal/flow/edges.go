@@ -226,6 +226,7 @@ func (w *walk) call(in *decode.Inst, addr, next uint64) bool {
 	comesBack := w.comesBack(called, next)
 	switch {
 	case comesBack == never:
+		w.giveUpCall(next, &w.state)
 		return false
 	case w.needsWitness() && isFrameless && comesBack == doubtfully && w.marksAt(next)&(isPadding|isReferred) != 0:
 		// If this is a label that ends its function, the next function's return would bear the guess out.
@@ -236,6 +237,15 @@ func (w *walk) call(in *decode.Inst, addr, next uint64) bool {
 	w.doubtful = append(w.doubtful, block{addr: next, state: w.state})
 	w.contradicted = w.contradicted || len(w.doubtful) > maxBlocks
 	return false
+}
+
+// giveUpCall is for a call that is taken not to return. If it does return, and another path leads
+// there too, that path's rows would name the link register, which the call has overwritten.
+func (w *walk) giveUpCall(next uint64, behind *state) {
+	isSaved := w.rowOf(behind).RA.Deref
+	if w.machine.HasLinkRegister && !isSaved && w.marksAt(w.skipPadding(next))&isTarget != 0 {
+		w.contradicted = true
+	}
 }
 
 // callWithinBounds applies a call in Go's assembly, and reports whether the walk goes on behind it.

@@ -123,7 +123,11 @@ func (p *probe) frameOnArrival(addr uint64, hasJumped, isFirst bool) (frame *sfr
 	if !p.isOwn(addr) {
 		return nil, false
 	}
-	if row := p.rowOf(&p.own.blocks[p.own.index[addr]].state); row.Reason == "" {
+	there := p.own.blocks[p.own.index[addr]].state
+	if p.machine.HasLinkRegister && there.regs[p.sp] == p.regs[p.sp] && there.regs[p.ra] != p.regs[p.ra] {
+		there.regs[p.ra] = value{} // a path without a call has kept it, and must do without it too
+	}
+	if row := p.rowOf(&there); row.Reason == "" {
 		return &row.Frame, true
 	}
 	return nil, false

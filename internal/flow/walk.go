@@ -156,6 +156,7 @@ func (w *walk) settleDoubt() bool {
 		w.arrive(addr, &behind, false)
 	} else {
 		w.summary.returns = max(w.summary.returns, doubtfully)
+		w.giveUpCall(addr, &behind)
 	}
 	return true
 }

@@ -57,7 +57,7 @@ func isZipPackage(file *io.SectionReader, name string) bool {
 	if err != nil {
 		return packedName.MatchString(name) // so that it is reported as damaged
 	}
-	return findInZip(archive, recordPattern) != nil || findInZip(archive, condaPattern) != nil
+	return strings.HasSuffix(name, ".whl") || findInZip(archive, recordPattern) != nil || findInZip(archive, condaPattern) != nil
 }
 
 func (p *Package) openWheel(file *io.SectionReader) (err error) {
@@ -67,8 +67,11 @@ func (p *Package) openWheel(file *io.SectionReader) (err error) {
 		return err
 	}
 	w.record = findInZip(w.archive, recordPattern)
-	if w.record == nil {
+	if w.record == nil && findInZip(w.archive, condaPattern) != nil {
 		return errConda
+	}
+	if w.record == nil {
+		return errors.New("the wheel has no RECORD")
 	}
 	for _, f := range w.archive.File {
 		w.byName[tarfile.CleanName(f.Name)] = f
