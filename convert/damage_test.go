@@ -40,6 +40,7 @@ func TestDamagedHeaders(t *testing.T) {
 	for n, name := range []string{
 		"hello-x86_64", "hello-aarch64", "hello-s390x", "static", "no-sections", "debug-frame", "frames-x86_64.o", "plt/mold-x86_64.so",
 		"gnu/plt-got", "gnu/v3-s390x.o", "gnu/concatenated.so", "../released/1-v3-front-page", "../released/1-v2-moved-loader", "../released/1-v2-no-sections",
+		"../released/3-v2-undo", "../released/3-v2-undo-no-sections", "../released/3-v3-undo-object.o",
 	} {
 		sound := fixture.Read(t, name)
 		f, random := open(sound).ELF, rand.New(rand.NewPCG(uint64(n), 5))

@@ -118,7 +118,8 @@ func TestAddReplaceRemove(t *testing.T) {
 			if back := fixture.Must(add(fixture.Must(add(out, 70000, nil)), 1000, nil)); !bytes.Equal(back, out) {
 				t.Errorf("a larger table left traces: %d bytes, not %d", len(back), len(out))
 			}
-			if again := fixture.Must(add(removed, 1000, nil)); len(again) > len(out) {
+			const forRecord = 256 // which then describes another input
+			if again := fixture.Must(add(removed, 1000, nil)); len(again) > len(out)+forRecord {
 				t.Errorf("removing and adding grew the file from %d to %d", len(out), len(again))
 			}
 		})

@@ -3,6 +3,8 @@ package check_test
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -136,6 +138,7 @@ func TestReleasedFilesStayUsable(t *testing.T) {
 	if len(paths) == 0 {
 		t.Fatal("no files")
 	}
+	originals := string(fixture.Must(os.ReadFile(fixture.Path("released/originals"))))
 	for _, path := range paths {
 		in, room := fixture.Must(os.ReadFile(path)), 200
 		if filepath.Base(path) == "1-v3-front-page" {
@@ -147,9 +150,17 @@ func TestReleasedFilesStayUsable(t *testing.T) {
 				t.Errorf("%s: %+v, %v; %d bytes, was %d", path, v.Bytes, v.Faults, len(file), len(in))
 			}
 		}
-		var out splice.Buffer
-		if fixture.Must(elfwrite.Remove(&out, bytes.NewReader(in), int64(len(in)))); open(out.Bytes).HasTable() {
-			t.Errorf("%s: the table is still there", path)
+		for _, file := range [][]byte{in, converted(in, convert.Options{Version: sframe.V3})} {
+			var out splice.Buffer
+			result := fixture.Must(elfwrite.Remove(&out, bytes.NewReader(file), int64(len(file))))
+			hasRecord := strings.Contains(originals, "  "+filepath.Base(path)+"\n")
+			isOriginal := strings.Contains(originals, fmt.Sprintf("%x  %s\n", sha256.Sum256(out.Bytes), filepath.Base(path)))
+			if result.Restored != hasRecord || isOriginal != hasRecord {
+				t.Errorf("%s: restored is %v, and the bytes are the original: %v", path, result.Restored, isOriginal)
+			}
+			if !hasRecord && (open(out.Bytes).HasTable() || !strings.Contains(fmt.Sprint(result.Warnings), "not byte for byte")) {
+				t.Errorf("%s: the table is still there, or the warnings are only %q", path, result.Warnings)
+			}
 		}
 	}
 }

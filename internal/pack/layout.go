@@ -127,7 +127,8 @@ func (l *Layout) removeReplaced(blobs []*blob, rename func(string) string) error
 
 func removeAll(paths []string) (err error) {
 	for _, path := range paths {
-		if failure := os.Remove(path); !errors.Is(failure, fs.ErrNotExist) {
+		failure := os.Remove(path)
+		if !errors.Is(failure, fs.ErrNotExist) {
 			err = cmp.Or(err, failure)
 		}
 	}

@@ -184,8 +184,8 @@ func (fs *Files) cached(id []byte, kind string) []string {
 // checkIs allows for perf, which keeps twenty bytes of a build ID, and in older versions always twenty.
 func (id *Identity) checkIs(file *File) error {
 	const keptByPerf = 20
-	comparable := func(b []byte) []byte { return bytes.TrimRight(b[:min(len(b), keptByPerf)], "\x00") }
-	if id.BuildID == nil || bytes.Equal(comparable(id.BuildID), comparable(file.BuildID)) {
+	kept := func(b []byte) []byte { return bytes.TrimRight(b[:min(len(b), keptByPerf)], "\x00") }
+	if id.BuildID == nil || bytes.Equal(kept(id.BuildID), kept(file.BuildID)) {
 		return nil
 	}
 	return fmt.Errorf("%s: the build ID does not match: %x ran, and the file has %x; the file is not used", file.Path, id.BuildID, file.BuildID)

@@ -35,7 +35,7 @@ func (fs *Files) NewKernel(buildID []byte, isRunning bool, anchor string, anchor
 				k.moved = start - anchorAt
 			}
 			// Without the right to see them, all addresses read as 0.
-			return listedName{start, math.MaxUint64, strings.Clone(name)}, start != 0 && len(kind) == 1 && strings.Contains("tTwW", kind)
+			return listedName{start, math.MaxUint64, strings.Clone(name)}, start != 0 && slices.Contains([]string{"t", "T", "w", "W"}, kind)
 		})
 		if len(k.names) != 0 {
 			break

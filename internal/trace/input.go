@@ -110,16 +110,15 @@ func copySparsely(to *os.File, from io.Reader) (size int64, damage, err error) {
 		}
 		size += int64(n)
 	}
-	if damage == io.EOF { //nolint:errorlint // a wrapped one is a cut stream
+	if damage == io.EOF {
 		damage = nil
 	}
 	return size, damage, errors.Join(err, to.Truncate(size))
 }
 
 // Close removes the temporary file, if there is one.
-func (in *Input) Close() error {
-	if in.spool == nil {
-		return nil
+func (in *Input) Close() {
+	if in.spool != nil {
+		_ = in.spool.Close() // nothing in it is needed any more
 	}
-	return in.spool.Close()
 }

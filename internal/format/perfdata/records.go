@@ -62,7 +62,7 @@ var errDamaged = errors.New("a record is smaller than its header")
 // reader takes the records from the input, and passes them on in order.
 type reader struct {
 	*Recording
-	queue
+	queue   queue
 	handler Handler
 	input   *bufio.Reader
 	sample  Sample

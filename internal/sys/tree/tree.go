@@ -124,7 +124,7 @@ func collect(paths []string, o Options) []*File {
 		case err != nil:
 			c.fail(name, err)
 		case info.IsDir() && isImage(resolved):
-			c.addImage(name, resolved, info).Named = true
+			c.add(name, resolved, info).Named = true
 		case info.IsDir() && o.Recursive:
 			c.walk(name, resolved, "")
 		case info.IsDir():
@@ -155,7 +155,7 @@ func (c *collector) add(name, resolved string, info fs.FileInfo) *File {
 	id := inodeOf(resolved, info)
 	f := c.byInode[id]
 	if f == nil {
-		f = &File{Path: name, Size: info.Size(), info: info, all: c.seen}
+		f = &File{Path: name, IsImage: info.IsDir(), Size: info.Size(), info: info, all: c.seen}
 		c.byInode[id] = f
 		c.files = append(c.files, f)
 	}
@@ -176,10 +176,13 @@ func isImage(dir string) bool {
 	return true
 }
 
-func (c *collector) addImage(name, resolved string, info fs.FileInfo) *File {
-	f := c.add(name, resolved, info)
-	f.IsImage = true
-	return f
+func (c *collector) addEntry(name, dir string, entry fs.DirEntry) {
+	info, err := entry.Info()
+	if err != nil {
+		c.fail(name, err)
+		return
+	}
+	c.add(name, filepath.Join(dir, entry.Name()), info)
 }
 
 func (c *collector) walk(dir, resolved, relative string) {
@@ -194,19 +197,11 @@ func (c *collector) walk(dir, resolved, relative string) {
 		switch {
 		case c.excluded(filepath.ToSlash(name), inner), strings.HasPrefix(entry.Name(), TemporaryPrefix):
 		case entry.IsDir() && isImage(filepath.Join(resolved, entry.Name())):
-			if info, err := entry.Info(); err != nil {
-				c.fail(name, err)
-			} else {
-				c.addImage(name, filepath.Join(resolved, entry.Name()), info)
-			}
+			c.addEntry(name, resolved, entry)
 		case entry.IsDir():
 			c.walk(name, filepath.Join(resolved, entry.Name()), inner)
 		case entry.Type().IsRegular():
-			if info, err := entry.Info(); err != nil {
-				c.fail(name, err)
-			} else {
-				c.add(name, filepath.Join(resolved, entry.Name()), info)
-			}
+			c.addEntry(name, resolved, entry)
 		}
 	}
 }
