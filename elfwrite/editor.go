@@ -20,7 +20,7 @@ const (
 	oldProgsName  = ".sframe.phdr"    // the program headers that this old header points to
 	paddingName   = ".sframe.pad"     // fills a dynamic loader's last page
 	vacatedName   = ".sframe.vacated" // keeps strip from closing up the place that a section has left
-	undoName      = ".sframe.undo"    // is not loaded, and says how to get the input back
+	undoName      = ".unwind_undo"    // is not loaded, and says how to get the input back
 	staleName     = ".stale_unwind"   // a former table that lies amid loaded bytes
 )
 

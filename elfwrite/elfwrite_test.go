@@ -40,7 +40,7 @@ func parse(b []byte) *elf.File { return fixture.Must(elf.NewFile(bytes.NewReader
 // essence is what must never change: code and data at their addresses, and what symbols and tags mean.
 func essence(f *elf.File) (facts []string) {
 	for _, s := range f.Sections {
-		if s.Type == elf.SHT_PROGBITS && s.Name != ".bss" && !slices.Contains([]string{".interp", ".sframe.oldhdr", ".sframe.phdr", ".sframe.pad", ".sframe.vacated", ".sframe.undo"}, s.Name) {
+		if s.Type == elf.SHT_PROGBITS && s.Name != ".bss" && !slices.Contains([]string{".interp", ".sframe.oldhdr", ".sframe.phdr", ".sframe.pad", ".sframe.vacated", ".unwind_undo"}, s.Name) {
 			facts = append(facts, fmt.Sprintf("%s at %#x: %x", s.Name, s.Addr, fixture.Must(s.Data())))
 		}
 	}

@@ -148,7 +148,9 @@ func (it *interpreter) calledBy(in *decode.Inst) callee {
 	// Assembly may keep its return address in a scratch register while it calls through a
 	// pointer. That counts if it goes on to return there, so the call needs a witness.
 	holder, isOnlyCopy := it.scratchHolderOfRA()
-	if isOnlyCopy && it.regs[in.Via].symbol != constant && it.regs[in.Via].symbol != global {
+	target := it.regs[in.Via]
+	isWalked := target.symbol == constant && it.marksAt(uint64(target.offset))&isEntry != 0
+	if isOnlyCopy && !isWalked && target.symbol != global {
 		called.preserved |= 1 << holder
 		called.returns = doubtfully
 	}

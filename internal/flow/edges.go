@@ -2,6 +2,7 @@ package flow
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/sframegen/sframegen/internal/arch/decode"
 	"github.com/sframegen/sframegen/internal/reason"
@@ -47,6 +48,24 @@ func (w *walk) returnThrough(via decode.Reg) {
 		return
 	}
 	w.leave(&w.state, via, callee{returns: surely, preserved: ^uint32(0)}, true)
+}
+
+// noteCopyOfRA is told of the register that a return goes through. If that is not the link register, other
+// functions may share this code and have overwritten that. Then the walk is made again, and trusts only the copy.
+func (w *walk) noteCopyOfRA(via decode.Reg) {
+	isCopy := w.machine.HasLinkRegister && via != w.ra && via != decode.Scratch && w.regs[via].symbol == returnAddress
+	if isCopy {
+		w.copiesOfRA |= 1 << via
+	}
+}
+
+// distrustLinkRegister is called after each instruction.
+func (w *walk) distrustLinkRegister(addr uint64) {
+	for copies := w.trustedCopies; copies != 0; copies &= copies - 1 {
+		if w.regs[bits.TrailingZeros32(copies)].symbol == returnAddress {
+			w.set(w.ra, value{}, addr)
+		}
+	}
 }
 
 func (c *Code) keptRegisters(s *state) (kept uint32) {
@@ -189,6 +208,7 @@ func (w *walk) leave(s *state, via decode.Reg, then callee, isWitness bool) {
 	if w.manner == withinBounds {
 		return
 	}
+	w.noteCopyOfRA(via)
 	kept := w.keptRegisters(s)
 	mustKeep := uint32(0)
 	if isWitness && w.needsWitness() {

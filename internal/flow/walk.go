@@ -41,6 +41,9 @@ type walk struct {
 	// visit, if set, is called before each instruction.
 	visit func(addr uint64, in *decode.Inst)
 
+	// The registers other than the link register through which this attempt has returned, and the last one had.
+	copiesOfRA, trustedCopies uint32
+
 	summary      callee
 	contradicted bool
 	witnessed    bool // some path has led to the caller, or into proved rows
@@ -88,11 +91,12 @@ func emptied[V any](m map[uint64]V) map[uint64]V {
 func (w *walk) run(addr uint64, start *state, how manner) bool {
 	const maxAttempts = 4
 	w.strays = nil
+	w.copiesOfRA = 0
 	for range maxAttempts {
 		if !w.attempt(addr, start, how) {
 			return false
 		}
-		if !w.findStrays() {
+		if !w.findStrays() && w.copiesOfRA == w.trustedCopies {
 			return true
 		}
 	}
@@ -101,7 +105,8 @@ func (w *walk) run(addr uint64, start *state, how manner) bool {
 
 func (w *walk) attempt(addr uint64, start *state, how manner) bool {
 	*w = walk{
-		strays:      w.strays,
+		strays:     w.strays,
+		copiesOfRA: w.copiesOfRA, trustedCopies: w.copiesOfRA,
 		interpreter: interpreter{Code: w.Code, tables: w.tables[:0]},
 		manner:      how, index: emptied(w.index), confirmed: emptied(w.confirmed), summary: callee{preserved: ^uint32(0)},
 		blocks: w.blocks[:0], queue: w.queue[:0], doubtful: w.doubtful[:0], stretches: w.stretches[:0],
@@ -178,6 +183,7 @@ func (w *walk) runBlock(i int) {
 			w.visit(addr, in)
 		}
 		w.apply(in, addr)
+		w.distrustLinkRegister(addr)
 		isPlain := in.Flow == decode.Next && w.recent.isPlain(next)
 		goesOn = isPlain || w.transfer(in, addr, next) && w.fallInto(next, &w.state)
 		addr = next
