@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/sframegen/sframegen/internal/format/tarfile"
+	"github.com/sframegen/sframegen/internal/reason"
 )
 
 // An image is a graph of files, each named by its digest: indexes list manifests, and a
@@ -37,6 +38,9 @@ type blob struct {
 	document []byte // unless it is a layer, or something that we do not know
 	children []*blob
 	layer    *tarball
+	// For a configuration: how many manifests list it, and whether one of them has a layer that must stay.
+	manifests     int
+	hasFixedLayer bool
 
 	isRewritten bool
 	changed     *io.SectionReader // nil if it stays
@@ -195,8 +199,15 @@ func (im *image) followManifest(parent *blob, depth int) error {
 	}
 	// Artifacts also have layers, and nothing says what depends on those.
 	isRunnable := document.Config != nil && configType.MatchString(document.Config.MediaType)
+	hasFixedLayer := false
 	for i, d := range descriptors {
 		child, isNew, err := im.loadDescribed(parent, d)
+		isLayer := isRunnable && i < len(descriptors)-1
+		isOurs := isLayer && child != nil && im.canRewrite(d)
+		hasFixedLayer = hasFixedLayer || isLayer && !isOurs
+		if isRunnable && !isLayer && child != nil {
+			im.noteConfiguration(child, hasFixedLayer)
+		}
 		switch {
 		case err != nil:
 			return err
@@ -205,14 +216,26 @@ func (im *image) followManifest(parent *blob, depth int) error {
 			err = cmp.Or(child.readDocument(), im.followManifest(child, depth+1))
 		case configType.MatchString(d.MediaType):
 			err = child.readDocument()
-		case isRunnable && im.canRewrite(d):
+		case isOurs:
 			im.layers = append(im.layers, child)
+		case i < len(document.Manifests) && strings.Contains(d.MediaType, "manifest"):
+			im.Sealed = reason.Refuse(reason.Unsupported, "it has a manifest of the type %s, which may list the same layers", d.MediaType)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// noteConfiguration refuses an image in which one list of diff IDs would have to fit both changed and unchanged layers.
+func (im *image) noteConfiguration(config *blob, hasFixedLayer bool) {
+	config.manifests++
+	config.hasFixedLayer = config.hasFixedLayer || hasFixedLayer
+	if config.manifests > 1 && config.hasFixedLayer {
+		im.Sealed = reason.Refuse(reason.Unsupported, "several manifests share the configuration %s, and a layer of one of them cannot be rewritten: "+
+			"copy only one of them with skopeo", config.digest)
+	}
 }
 
 // loadDescribed returns nil for a blob that is not there, as those of other platforms may not be.

@@ -163,11 +163,16 @@ func writeZipEntry(out *zip.Writer, f *zip.File, content *io.SectionReader) erro
 		return err
 	}
 	header.Flags &^= sizesFollow
+	if strings.HasSuffix(header.Name, "/") { // some writers compress a directory's nothing
+		header.Method = zip.Store
+		header.CompressedSize64 = 0
+		stored = &bytes.Buffer{}
+	}
 	if max(header.CompressedSize64, header.UncompressedSize64) >= math.MaxUint32 {
 		header.Flags |= sizesFollow // there they have 64 bits
 	}
 	to, err := out.CreateRaw(&header)
-	if err != nil || f.Mode().IsDir() && header.CompressedSize64 == 0 {
+	if err != nil {
 		return err
 	}
 	_, err = io.Copy(to, stored)

@@ -165,15 +165,13 @@ func (w *Walker) step(f, caller *Frame) sframe.End {
 // attempt takes a step. If that fails, or must be plausible and is not, it leaves the cursor as it was.
 func (w *Walker) attempt(caller *Frame, step func() bool, mustBePlausible bool) sframe.End {
 	before := w.cursor
-	hasStepped := step()
-	end := w.cursor.End()
-	if hasStepped {
+	if step() {
 		*caller = w.current()
 		if !mustBePlausible || caller.isPlausible() {
 			return sframe.NotEnded
 		}
-		end = sframe.EndNoTable
 	}
+	end := cmp.Or(w.cursor.End(), sframe.EndNoTable)
 	w.cursor = before
 	return end
 }
@@ -230,6 +228,10 @@ func (w *Walker) stepByRow(f, caller *Frame, r *row, method Method) sframe.End {
 	} else {
 		end = w.cursor.End()
 	}
+	// A return address of 0 can mark a thread's start, but that is no function which was just running.
+	if end == sframe.EndOutermost && !frame.Outermost() && len(w.Frames) == 1 {
+		return sframe.EndNoProgress
+	}
 	if end != sframe.NotEnded && end != sframe.EndOutermost {
 		return end
 	}
@@ -269,12 +271,15 @@ func (w *Walker) guess(f, caller *Frame, end sframe.End) sframe.End {
 	return end
 }
 
-// stepFromTrampoline steps as from the start of the trampoline that ends at the last frame.
+// stepFromTrampoline steps as from the start of the trampoline that ends at the last frame. The kernel
+// may have restored SP already, and not yet PC. So the frame counts only if it leads a little way up.
 func (w *Walker) stepFromTrampoline() bool {
+	const largestSignalFrame = 64 << 10
+	f := &w.Frames[len(w.Frames)-1]
 	regs := w.cursor.Registers()
-	regs.PC -= w.Frames[len(w.Frames)-1].Site.trampolineBack
+	regs.PC -= f.Site.trampolineBack
 	w.restart(&regs, false)
-	return w.cursor.Step()
+	return w.cursor.Step() && w.current().sp-f.sp < largestSignalFrame
 }
 
 // stepFromEntry steps as from a function's first instruction.

@@ -26,7 +26,8 @@ func Core(ctx context.Context, core *corefile.Core, o process.Options, visit Vis
 	defer files.Close()
 	files.Arch = core.Arch
 	s := newSnapshot(core, core.Aux)
-	s.PID = int32(core.Threads[0].ID)
+	// A process has the ID of its first thread, and the others are nearly always higher.
+	s.PID = int32(slices.MinFunc(core.Threads, func(a, b corefile.Thread) int { return cmp.Compare(a.ID, b.ID) }).ID)
 	for _, m := range core.Mappings {
 		s.Mappings = append(s.Mappings, process.Mapping{Start: m.Start, End: m.End, Off: m.Off, IsData: m.IsData, Identity: process.Identity{Path: m.Path}})
 	}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"compress/bzip2"
+	"errors"
 	"io"
 	"time"
 
@@ -32,6 +33,7 @@ const largestWindow = 128 << 20
 var kinds = []*Kind{
 	{Name: "gzip", magic: "\x1f\x8b\x08", NewReader: readGzip, NewWriter: writeGzip},
 	{Name: "zstd", magic: "\x28\xb5\x2f\xfd", NewReader: readZstd, NewWriter: writeZstd},
+	{Name: "zstd", magic: "\x50\x2a\x4d\x18", NewReader: readZstd, NewWriter: writeZstd}, // pzstd starts with a frame to skip
 	{Name: "xz", magic: "\xfd7zXZ\x00", NewReader: readXZ, NewWriter: writeXZ},
 	{Name: "lz4", magic: "\x04\x22\x4d\x18", NewReader: readLZ4},
 	{Name: "bzip2", magic: "BZh", NewReader: readBzip2},
@@ -50,7 +52,36 @@ func Of(prefix []byte) *Kind {
 	return nil
 }
 
-func readGzip(from io.Reader) (io.ReadCloser, error) { return gzip.NewReader(from) }
+// gzipStream reads the members of a stream, behind which there may be zeros, as bsdtar writes into a pipe.
+type gzipStream struct {
+	member *gzip.Reader
+	from   *bufio.Reader
+}
+
+func readGzip(from io.Reader) (io.ReadCloser, error) {
+	s := &gzipStream{member: &gzip.Reader{}, from: bufio.NewReader(from)}
+	return io.NopCloser(s), s.startMember()
+}
+
+func (s *gzipStream) startMember() error {
+	err := s.member.Reset(s.from)
+	s.member.Multistream(false)
+	return err
+}
+
+func (s *gzipStream) Read(b []byte) (int, error) {
+	n, err := s.member.Read(b)
+	if !errors.Is(err, io.EOF) {
+		return n, err
+	}
+	for next := byte(0); next == 0; {
+		next, err = s.from.ReadByte()
+		if err != nil {
+			return n, err
+		}
+	}
+	return n, cmp.Or(s.from.UnreadByte(), s.startMember())
+}
 
 func readZstd(from io.Reader) (io.ReadCloser, error) {
 	decoder, err := zstd.NewReader(from, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(largestWindow))
