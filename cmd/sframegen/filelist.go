@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"io"
-	"os"
 	"strings"
 
 	"github.com/sframegen/sframegen/internal/sys/tree"
@@ -12,15 +11,11 @@ import (
 // readFileList returns the names in a file, or on standard input for "-". They end in NULs
 // if there is any, and else in line ends. Empty ones are left out.
 func readFileList(a *app, path string) (names []string, err error) {
-	from := a.stdin
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, tree.WithoutPath(err)
-		}
-		defer file.Close()
-		from = file
+	from, err := a.openOrStdin(path)
+	if err != nil {
+		return nil, err
 	}
+	defer from.Close()
 	list, err := io.ReadAll(from)
 	if err != nil {
 		return nil, tree.WithoutPath(err)

@@ -130,16 +130,21 @@ func (r *readFlags) tables(a *app, path string) ([]shown, error) {
 	return all, nil
 }
 
-func (r *readFlags) readRaw(a *app, path string) (*program.Table, error) {
-	from := a.stdin
-	if path != "-" {
-		f, err := os.Open(path)
-		if err != nil {
-			return nil, tree.WithoutPath(err)
-		}
-		defer f.Close()
-		from = f
+// openOrStdin takes "-" for standard input.
+func (a *app) openOrStdin(path string) (io.ReadCloser, error) {
+	if path == "-" {
+		return io.NopCloser(a.stdin), nil
 	}
+	f, err := os.Open(path)
+	return f, tree.WithoutPath(err)
+}
+
+func (r *readFlags) readRaw(a *app, path string) (*program.Table, error) {
+	from, err := a.openOrStdin(path)
+	if err != nil {
+		return nil, err
+	}
+	defer from.Close()
 	var data bytes.Buffer
 	size, err := data.ReadFrom(io.LimitReader(from, elffile.MaxUnwindSize+1))
 	if err := cmp.Or(tree.WithoutPath(err), elffile.CheckUnwindSize("the section", uint64(size))); err != nil {
