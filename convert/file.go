@@ -124,9 +124,7 @@ func holdsTable(f *source.File, table *emit.Builder) (addr uint64, same bool) {
 }
 
 func copyFile(dst elfwrite.Destination, f *source.File) (*elfwrite.Result, error) {
-	w := splice.NewWriter(dst)
-	w.Copy(0, f.ELF.R, 0, uint64(f.ELF.Size))
-	return &elfwrite.Result{Size: f.ELF.Size}, w.Err()
+	return &elfwrite.Result{Size: f.ELF.Size}, splice.CopyAll(dst, f.ELF.R, f.ELF.Size)
 }
 
 func (c *Converter) addToObject(dst elfwrite.Destination, f *source.File, table *emit.Builder) (*elfwrite.Result, bool, error) {

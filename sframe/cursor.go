@@ -1,6 +1,9 @@
 package sframe
 
-import "github.com/sframegen/sframegen/internal/arch"
+import (
+	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/budget"
+)
 
 // Target is the process whose stack a Cursor walks.
 type Target interface {
@@ -57,8 +60,6 @@ func (e End) String() string {
 	}
 	return "unknown"
 }
-
-const defaultMaxDepth = 1024
 
 // Cursor walks a stack from the innermost frame outwards, without allocating.
 // It belongs to one goroutine, and can be Reset for the next stack.
@@ -149,7 +150,7 @@ func (c *Cursor) StepWith(frame *Frame, signal bool) bool {
 func (c *Cursor) take(caller *step, end End) bool {
 	limit := c.MaxDepth
 	if limit <= 0 {
-		limit = defaultMaxDepth
+		limit = budget.WalkDepth
 	}
 	if end == NotEnded && c.depth >= limit {
 		end = EndDepthLimit
@@ -240,8 +241,7 @@ func countsFromSP(a *arch.Arch, frame *Frame) bool { return frame.CFA.Reg == a.S
 // switchesStack reports whether a register or a slot leads to another stack at a lower
 // address, as it can where Go calls C. A walk gets few of these, so a loop still ends.
 func (c *Cursor) switchesStack(frame *Frame, callerSP uint64) bool {
-	const maxSwitches, smallestStack = 4, 4096
-	return !countsFromSP(c.arch, frame) && callerSP < c.floor && c.floor-callerSP >= smallestStack && c.switches < maxSwitches
+	return !countsFromSP(c.arch, frame) && callerSP < c.floor && c.floor-callerSP >= budget.SmallestStack && c.switches < budget.StackSwitches
 }
 
 // apply evaluates a frame's rules, all against the current state.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io/fs"
@@ -97,8 +98,8 @@ type openFile struct {
 	*os.File
 	info   fs.FileInfo
 	entry  *tree.File
-	names  []string     // its hard links among the paths given
-	output *entryOutput // takes the new content of a file from a package, and is otherwise nil
+	names  []string      // its hard links among the paths given
+	output *bytes.Buffer // takes the new content of a file from a package, and is otherwise nil
 }
 
 // work is what a command does to one file. It may return a result as well as an error.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -60,11 +61,10 @@ func (b *batch) packedFile(a *app, in openFile, work work) (result, error) {
 			size, err := p.Write(dst)
 			return size, true, err
 		}
-		copier := splice.NewWriter(dst)
-		if !inPlace {
-			copier.Copy(0, in.File, 0, uint64(in.info.Size()))
+		if inPlace {
+			return in.info.Size(), false, nil
 		}
-		return in.info.Size(), false, copier.Err()
+		return in.info.Size(), false, splice.CopyAll(dst, in.File, in.info.Size())
 	})
 	if err != nil {
 		return nil, err
@@ -142,27 +142,18 @@ func (b *batch) workOnEntry(a *app, p *pack.Package, e *pack.Entry, work work) (
 		return nil, err
 	}
 	defer spool.Close()
-	copier := splice.NewWriter(spool)
-	copier.Copy(0, e.Content, 0, uint64(e.Content.Size()))
+	copyErr := splice.CopyAll(spool, e.Content, e.Content.Size())
 	info, err := spool.Stat()
-	err = cmp.Or(copier.Err(), err)
+	err = cmp.Or(copyErr, err)
 	if err != nil {
 		return nil, fmt.Errorf("a temporary file: %w", tree.WithoutPath(err))
 	}
-	output := &entryOutput{}
+	output := &bytes.Buffer{}
 	r, err := b.workOnFile(a, openFile{File: spool, info: info, entry: &tree.File{}, output: output}, work)
 	if err == nil && b.rewriter != nil && r.head().Outcome == b.outcomes.changed {
-		err = p.Replace(e, output.content)
+		err = p.Replace(e, output.Bytes())
 	}
 	return r, err
-}
-
-// entryOutput keeps the new content of an entry, which is written in one piece.
-type entryOutput struct{ content []byte }
-
-func (o *entryOutput) Write(b []byte) (int, error) {
-	o.content = append(o.content, b...)
-	return len(b), nil
 }
 
 // conclude settles the package's outcome by those of its entries, once the limits on coverage have been applied to them.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/process"
 	"github.com/sframegen/sframegen/internal/sys/tree"
 	"github.com/sframegen/sframegen/internal/trace"
@@ -47,7 +48,7 @@ a thread's walk needs is missing or is not the one that ran.`,
 			flags.StringVar(&t.Exe, "exe", "", "the program of a core or a process is at `PATH`")
 			flags.StringVar(&t.Sysroot, "sysroot", "", "look for the recorded paths under `DIR` first")
 			flags.BoolVar(&t.Strict, "strict", false, "use only the tables that the modules have")
-			flags.IntVar(&t.MaxDepth, "max-depth", 1024, "stop after `N` frames")
+			flags.IntVar(&t.MaxDepth, "max-depth", budget.WalkDepth, "stop after `N` frames")
 			flags.StringVar(&t.event, "event", "", "take only the samples of the event `NAME`; --folded takes the first by default")
 			flags.BoolVar(&t.folded, "folded", false, "write a line for each stack, root first, for a flame graph")
 			flags.StringVar(&t.pprofPath, "pprof", "", "write a profile in pprof's format to `OUT` (- is standard output)")

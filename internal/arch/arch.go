@@ -141,11 +141,6 @@ func (a *Arch) RegisterName(n uint16) string {
 // EntryCFA returns how far the CFA lies above SP at a function's first instruction.
 func (a *Arch) EntryCFA() int32 { return a.CFABias - int32(a.FixedRA) }
 
-// Memory is an address space.
-type Memory interface {
-	ReadMemory(b []byte, addr uint64) bool
-}
-
 // LongestSigReturn is the size of the room that SignalTrampoline needs.
 const LongestSigReturn = 16
 

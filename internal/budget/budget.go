@@ -36,6 +36,13 @@ var (
 	Frames = Allowance{"stack frames", 1 << 16, 64}
 )
 
+// The limits that end a walk through a stack which loops.
+const (
+	WalkDepth     = 1024 // frames, unless the user says otherwise
+	StackSwitches = 4    // steps to another stack at a lower address
+	SmallestStack = 4096 // a shorter step down stays on the same stack
+)
+
 // For returns the allowance of a file of this size.
 func (a Allowance) For(fileSize int64) uint64 { return a.base + uint64(fileSize)*a.per1KiB>>10 }
 

@@ -154,12 +154,7 @@ func coveredByOrigin(f *source.File, x *index, v *Verdict) (map[string]uint64, e
 	}
 	var code [rows.NumOrigins]program.Ranges
 	for _, fn := range all.Funcs {
-		ranges := code[fn.Origin]
-		if n := len(ranges); n != 0 && ranges[n-1].End == fn.Start {
-			ranges[n-1].End = fn.End
-		} else {
-			code[fn.Origin] = append(ranges, program.Range{Start: fn.Start, End: fn.End})
-		}
+		code[fn.Origin] = code[fn.Origin].Joined(fn.Start, fn.End)
 	}
 	covered := map[string]uint64{}
 	for origin, ranges := range code {

@@ -60,11 +60,7 @@ func Waived(p *program.Program, waivers []string) (program.Ranges, error) {
 	slices.SortFunc(spans, func(a, b program.Span) int { return cmp.Compare(a.Start, b.Start) })
 	var joined program.Ranges
 	for _, span := range spans {
-		if n := len(joined); n != 0 && span.Start <= joined[n-1].End {
-			joined[n-1].End = max(joined[n-1].End, span.End)
-		} else {
-			joined = append(joined, program.Range{Start: span.Start, End: span.End})
-		}
+		joined = joined.Joined(span.Start, span.End)
 	}
 	return joined, nil
 }

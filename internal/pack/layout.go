@@ -77,7 +77,7 @@ func (l *Layout) Commit(dryRun, noSync bool) (size int64, err error) {
 			continue
 		}
 		_, err = l.files[root.name].Rewrite(&replace.Target{DryRun: dryRun, NoSync: noSync}, func(dst replace.Content, _ bool) (int64, bool, error) {
-			return root.changed.Size(), true, copyInto(dst, root.changed)
+			return root.changed.Size(), true, splice.CopyAll(dst, root.changed, root.changed.Size())
 		})
 		if err == nil {
 			added = nil // they are in use now
@@ -92,12 +92,6 @@ func (l *Layout) Commit(dryRun, noSync bool) (size int64, err error) {
 	return size, l.removeReplaced(blobs, rename.Replace)
 }
 
-func copyInto(dst io.WriterAt, content *io.SectionReader) error {
-	w := splice.NewWriter(dst)
-	w.Copy(0, content, 0, uint64(content.Size()))
-	return w.Err()
-}
-
 // addBlob appends the path to added, unless a file was there before.
 func (l *Layout) addBlob(added []string, b *blob, path string, isDurable bool) ([]string, error) {
 	old := l.files[b.name]
@@ -107,7 +101,7 @@ func (l *Layout) addBlob(added []string, b *blob, path string, isDurable bool) (
 	}
 	next := replace.NewLike(old.File, path)
 	defer next.Discard()
-	err = copyInto(next, b.changed)
+	err = splice.CopyAll(next, b.changed, b.changed.Size())
 	if err != nil {
 		return added, err
 	}

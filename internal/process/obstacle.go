@@ -85,7 +85,11 @@ func (s *Site) findObstacle() Obstacle {
 
 func (s *Site) isDescribedBy(origin rows.Origin) bool {
 	list, err := s.file.Described()
-	return err == nil && rows.Overlaps(list.Funcs, s.addr, s.addr+1) && list.Funcs[rows.Search(list.Funcs, s.addr)].Origin == origin
+	if err != nil {
+		return false
+	}
+	holder := rows.Find(list.Funcs, s.addr)
+	return holder != nil && holder.Origin == origin
 }
 
 // leavesGoSystemStack relies on Go's rows counting from SP everywhere else.

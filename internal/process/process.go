@@ -75,7 +75,7 @@ func (p *Process) Map(m Mapping) {
 		return
 	}
 	isCode := !m.IsData
-	first := p.firstEndingAfter(m.Start)
+	first := firstEndingAfter(p.mappings, m.Start)
 	last := first
 	for last < len(p.mappings) && p.mappings[last].Start < m.End {
 		last++
@@ -120,16 +120,16 @@ func (p *Process) keeps(covered []Mapping, m *Mapping) bool {
 	return isAnonymous(old.Path) && (m.IsData || isWithin) || old.Path == p.program && isWithin
 }
 
-func (p *Process) firstEndingAfter(addr uint64) int {
-	return sort.Search(len(p.mappings), func(i int) bool { return p.mappings[i].End > addr })
+func firstEndingAfter(sorted []Mapping, addr uint64) int {
+	return sort.Search(len(sorted), func(i int) bool { return sorted[i].End > addr })
 }
 
-func (p *Process) mappingAt(addr uint64) *Mapping {
-	i := p.firstEndingAfter(addr)
-	if i == len(p.mappings) || p.mappings[i].Start > addr {
+func mappingAt(sorted []Mapping, addr uint64) *Mapping {
+	i := firstEndingAfter(sorted, addr)
+	if i == len(sorted) || sorted[i].Start > addr {
 		return nil
 	}
-	return &p.mappings[i]
+	return &sorted[i]
 }
 
 // ModuleAt returns the module at addr, or nil. It opens files as they are needed, so that unused ones may be missing.
@@ -137,7 +137,7 @@ func (p *Process) ModuleAt(addr uint64) *Module {
 	if loaded := p.loadedModuleAt(addr); loaded != nil {
 		return loaded
 	}
-	m := p.mappingAt(addr)
+	m := mappingAt(p.mappings, addr)
 	if m == nil {
 		return nil
 	}

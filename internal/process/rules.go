@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/sframegen/sframegen/cfi"
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/internal/source/dwarf"
 	"github.com/sframegen/sframegen/sframe"
 )
@@ -42,12 +43,11 @@ func (w *Walker) stepByRules(f, caller *Frame, end sframe.End) sframe.End {
 
 // allowsStep is the cursor's test of progress: a walk may change to a lower stack only a few times, so that a loop ends.
 func (w *Walker) allowsStep(f *Frame, callerSP uint64) bool {
-	const maxSwitches, smallestStack = 4, 4096
 	if callerSP > f.sp || callerSP == f.sp && !f.IsReturnAddress {
 		return true
 	}
 	w.switches++
-	return f.sp-callerSP >= smallestStack && w.switches <= maxSwitches
+	return f.sp-callerSP >= budget.SmallestStack && w.switches <= budget.StackSwitches
 }
 
 func (w *Walker) follow(rules *dwarf.Rules, regs *sframe.Registers) (caller sframe.Registers, end sframe.End) {
@@ -125,11 +125,11 @@ func (w *Walker) withAddend(r *row) (*sframe.Frame, sframe.End) {
 	if !hasBase || !hasSP {
 		return nil, sframe.EndRegisterUnknown
 	}
-	var word [8]byte
-	if !(*target)(w).ReadMemory(word[:], base+uint64(r.CFA.Offset)) {
+	word, isRead := w.arch.ReadWord((*target)(w), base+uint64(r.CFA.Offset))
+	if !isRead {
 		return nil, sframe.EndUnreadableMemory
 	}
-	distance := int64(w.arch.Order.U64(word[:])-sp) + int64(r.addend)
+	distance := int64(word-sp) + int64(r.addend)
 	if distance != int64(int32(distance)) {
 		return nil, sframe.EndNoProgress
 	}

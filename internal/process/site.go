@@ -52,44 +52,32 @@ func (f *File) siteAt(pc uint64, isReturnAddress bool) *Site {
 		s.addr--
 	}
 	code := f.codeAround(pc)
+	before := code.Bytes[:pc-code.Start]
 	s.isTrampoline = f.Arch.SignalTrampoline(code, make([]byte, arch.LongestSigReturn), pc, isReturnAddress) != nil
 	for _, trampoline := range f.Arch.SigReturns {
-		if !isReturnAddress && bytes.HasSuffix(code.before(pc), []byte(trampoline.Code)) {
+		if !isReturnAddress && bytes.HasSuffix(before, []byte(trampoline.Code)) {
 			s.trampolineBack = uint64(len(trampoline.Code))
 		}
 	}
 	isCode := func(addr uint64) bool { return f.Segments.Find(addr) != nil }
-	s.followsCall = isReturnAddress && f.Arch.EndsInCall(code.before(pc), pc, isCode)
+	s.followsCall = isReturnAddress && f.Arch.EndsInCall(before, pc, isCode)
 	s.loaded = s.findLoaded()
 	sites[pc] = s
 	return s
 }
 
-// snippet is a few bytes of code.
-type snippet struct {
-	start uint64
-	bytes []byte
-}
-
-func (f *File) codeAround(pc uint64) snippet {
+func (f *File) codeAround(pc uint64) *arch.Excerpt {
 	const reach = arch.LongestSigReturn
 	segment := f.Segments.Find(pc - 1)
 	if segment == nil {
-		return snippet{start: pc}
+		return &arch.Excerpt{Start: pc}
 	}
-	code := snippet{start: pc - min(reach, pc-segment.Start)}
-	code.bytes = make([]byte, pc+min(reach, segment.End-pc)-code.start)
-	if f.ReadCode(code.bytes, code.start) != nil {
-		return snippet{start: pc}
+	code := &arch.Excerpt{Start: pc - min(reach, pc-segment.Start)}
+	code.Bytes = make([]byte, pc+min(reach, segment.End-pc)-code.Start)
+	if f.ReadCode(code.Bytes, code.Start) != nil {
+		return &arch.Excerpt{Start: pc}
 	}
 	return code
-}
-
-func (s snippet) before(addr uint64) []byte { return s.bytes[:addr-s.start] }
-
-func (s snippet) ReadMemory(b []byte, addr uint64) bool {
-	at := addr - s.start
-	return at <= uint64(len(s.bytes)) && copy(b, s.bytes[at:]) == len(b)
 }
 
 func (s *Site) findLoaded() *row {

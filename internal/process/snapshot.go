@@ -85,13 +85,7 @@ func (r snapshotReader) addMappings() {
 }
 
 // fileAt also finds the mappings of data.
-func (r snapshotReader) fileAt(addr uint64) *Mapping {
-	i := sort.Search(len(r.Mappings), func(i int) bool { return r.Mappings[i].End > addr })
-	if i == len(r.Mappings) || r.Mappings[i].Start > addr {
-		return nil
-	}
-	return &r.Mappings[i]
-}
+func (r snapshotReader) fileAt(addr uint64) *Mapping { return mappingAt(r.Mappings, addr) }
 
 func (r snapshotReader) addVDSO() {
 	const pageSize, largest = 4096, 64 << 10
@@ -144,11 +138,8 @@ func (r snapshotReader) imageAt(addr uint64) (found image) {
 }
 
 func (r snapshotReader) word(addr uint64) uint64 {
-	var b [8]byte
-	if !r.Memory.ReadMemory(b[:], addr) {
-		return 0
-	}
-	return r.files.Arch.Order.U64(b[:])
+	word, _ := r.files.Arch.ReadWord(r.Memory, addr) // 0 ends a list
+	return word
 }
 
 func (r snapshotReader) text(addr uint64) string {

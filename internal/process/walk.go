@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/sframegen/sframegen/internal/arch"
+	"github.com/sframegen/sframegen/internal/budget"
 	"github.com/sframegen/sframegen/sframe"
 )
 
@@ -60,8 +61,6 @@ type Walker struct {
 	topRegisters sframe.Registers
 }
 
-const defaultDepth = 1024
-
 // Walk walks the stack that regs describe. signatureMask is as in [sframe.Cursor].
 func (w *Walker) Walk(p *Process, memory arch.Memory, regs *sframe.Registers, signatureMask uint64) *Stack {
 	w.process = p
@@ -69,7 +68,7 @@ func (w *Walker) Walk(p *Process, memory arch.Memory, regs *sframe.Registers, si
 	w.memory = memory
 	w.switches = 0
 	w.Stack = Stack{Frames: w.Frames[:0]}
-	limit := cmp.Or(p.files.MaxDepth, defaultDepth)
+	limit := cmp.Or(p.files.MaxDepth, budget.WalkDepth)
 	if w.MaxDepth != 0 {
 		limit = min(limit, w.MaxDepth)
 	}

@@ -75,6 +75,16 @@ func (rs Ranges) Size() (n uint64) {
 	return n
 }
 
+// Joined appends [start, end), which starts no lower than the last range. If it touches that one, the two become one.
+func (rs Ranges) Joined(start, end uint64) Ranges {
+	last := len(rs) - 1
+	if last < 0 || start > rs[last].End {
+		return append(rs, Range{Start: start, End: end})
+	}
+	rs[last].End = max(rs[last].End, end)
+	return rs
+}
+
 // Disjoint sorts the ranges in place, and drops empty and overlapping ones.
 func (rs Ranges) Disjoint() Ranges {
 	slices.SortStableFunc(rs, func(a, b Range) int { return cmp.Compare(a.Start, b.Start) })

@@ -34,12 +34,11 @@ func (f *Finder) At(pc uint64) (frame *sframe.Frame, isSignal bool) {
 
 func (f *Finder) find(pc uint64) (frame *sframe.Frame, work int) {
 	if pc < f.recent.Start || pc >= f.recent.End {
-		funcs := f.reader.list.Funcs
-		i := Search(funcs, pc)
-		if i == len(funcs) || funcs[i].Start > pc {
+		holder := Find(f.reader.list.Funcs, pc)
+		if holder == nil {
 			return nil, 0
 		}
-		f.recent = funcs[i]
+		f.recent = *holder
 		f.body = f.reader.Read(f.recent)
 		work = len(f.body.Rows) + len(f.body.Pieces)
 	}

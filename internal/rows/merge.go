@@ -72,6 +72,15 @@ func Search(funcs []Func, addr uint64) int {
 	return sort.Search(len(funcs), func(i int) bool { return funcs[i].End > addr })
 }
 
+// Find returns the one of the sorted funcs that holds addr, or nil.
+func Find(funcs []Func, addr uint64) *Func {
+	i := Search(funcs, addr)
+	if i == len(funcs) || funcs[i].Start > addr {
+		return nil
+	}
+	return &funcs[i]
+}
+
 // Overlaps reports whether any of the sorted funcs has a part in [start, end).
 func Overlaps(funcs []Func, start, end uint64) bool {
 	i := Search(funcs, start)

@@ -35,7 +35,7 @@ func (f *File) NewNearby() *Nearby {
 // Inferred returns what the instructions prove at an address that no table describes, or nil.
 // The row may be one that no table can say, and then has a reason.
 func (n *Nearby) Inferred(pc uint64) *flow.Row {
-	if n.rows == nil || rows.Overlaps(n.rows.Funcs, pc, pc+1) {
+	if n.rows == nil || rows.Find(n.rows.Funcs, pc) != nil {
 		return nil
 	}
 	section := n.file.Text.Find(pc)
@@ -70,10 +70,13 @@ func (n *Nearby) analyse(tile program.Span) *inferred.Source {
 
 // Corrected returns the right row at an address where the instructions prove the CFI wrong, or nil.
 func (n *Nearby) Corrected(pc uint64) *flow.Row {
-	if n.rows == nil || !rows.Overlaps(n.rows.Funcs, pc, pc+1) {
+	if n.rows == nil {
 		return nil
 	}
-	f := n.rows.Funcs[rows.Search(n.rows.Funcs, pc)]
+	f := rows.Find(n.rows.Funcs, pc)
+	if f == nil {
+		return nil
+	}
 	mistakes, isKnown := n.audited[f.Start]
 	if !isKnown && f.Origin == rows.CFI {
 		scope := program.Ranges{{Start: f.Start, End: f.End}}

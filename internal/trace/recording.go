@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sframegen/sframegen/internal/arch"
 	"github.com/sframegen/sframegen/internal/format/perfdata"
 	"github.com/sframegen/sframegen/internal/process"
 	"github.com/sframegen/sframegen/internal/sys/attach"
@@ -29,7 +30,7 @@ type replay struct {
 	kernel     *process.Kernel // once it is needed
 
 	walker process.Walker
-	stack  stackCopy
+	stack  arch.Excerpt // all that a sample shows of the memory
 	sample Sample
 }
 
@@ -160,23 +161,12 @@ func (r *replay) commandOf(s *perfdata.Sample) string {
 	return r.commands[s.PID]
 }
 
-// stackCopy is all that a sample shows of the memory.
-type stackCopy struct {
-	sp    uint64
-	bytes []byte
-}
-
-func (c *stackCopy) ReadMemory(b []byte, addr uint64) bool {
-	at := addr - c.sp
-	return at < uint64(len(c.bytes)) && copy(b, c.bytes[at:]) == len(b)
-}
-
 func (r *replay) walk(s *Sample, recorded *perfdata.Sample) {
 	const redZone = 128
 	const largestStack = 8 << 20 // what lies further up is taken for another one
 	r.files.Arch = recorded.Arch
-	r.stack.sp, _ = recorded.Registers.Get(recorded.Arch.SP)
-	r.stack.bytes = recorded.Stack
+	r.stack.Start, _ = recorded.Registers.Get(recorded.Arch.SP)
+	r.stack.Bytes = recorded.Stack
 	if p := r.processes[s.PID]; p != nil {
 		s.Process = p.Process
 	} else {
@@ -188,9 +178,9 @@ func (r *replay) walk(s *Sample, recorded *perfdata.Sample) {
 	case s.IsComplete():
 	case len(recorded.Stack) == 0:
 		s.Obstacle = NoStack
-	case s.Obstacle == process.Unreadable && recorded.StackIsCut && s.UnreadableAt-r.stack.sp < largestStack:
+	case s.Obstacle == process.Unreadable && recorded.StackIsCut && s.UnreadableAt-r.stack.Start < largestStack:
 		s.Obstacle = StackCut
-	case s.Obstacle == process.Unreadable && r.stack.sp-s.UnreadableAt <= redZone:
+	case s.Obstacle == process.Unreadable && r.stack.Start-s.UnreadableAt <= redZone:
 		s.Obstacle = RedZone
 	}
 }

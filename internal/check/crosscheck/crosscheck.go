@@ -90,11 +90,7 @@ func (c *Checker) Overlooked() *Result {
 	// Joined, the functions answer for any range with one search.
 	var known program.Ranges
 	for _, f := range c.funcs {
-		if n := len(known); n != 0 && known[n-1].End == f.Start {
-			known[n-1].End = f.End
-		} else {
-			known = append(known, program.Range{Start: f.Start, End: f.End})
-		}
+		known = known.Joined(f.Start, f.End)
 	}
 	r := &Result{}
 	for code := range c.records {

@@ -32,8 +32,8 @@ const largestWindow = 128 << 20
 
 var kinds = []*Kind{
 	{Name: "gzip", magic: "\x1f\x8b\x08", NewReader: readGzip, NewWriter: writeGzip},
-	{Name: "zstd", magic: "\x28\xb5\x2f\xfd", NewReader: readZstd, NewWriter: writeZstd},
-	{Name: "zstd", magic: "\x50\x2a\x4d\x18", NewReader: readZstd, NewWriter: writeZstd}, // pzstd starts with a frame to skip
+	{Name: "zstd", magic: "\x28\xb5\x2f\xfd", NewReader: ReadZstd, NewWriter: writeZstd},
+	{Name: "zstd", magic: "\x50\x2a\x4d\x18", NewReader: ReadZstd, NewWriter: writeZstd}, // pzstd starts with a frame to skip
 	{Name: "xz", magic: "\xfd7zXZ\x00", NewReader: readXZ, NewWriter: writeXZ},
 	{Name: "lz4", magic: "\x04\x22\x4d\x18", NewReader: readLZ4},
 	{Name: "bzip2", magic: "BZh", NewReader: readBzip2},
@@ -83,7 +83,8 @@ func (s *gzipStream) Read(b []byte) (int, error) {
 	return n, cmp.Or(s.from.UnreadByte(), s.startMember())
 }
 
-func readZstd(from io.Reader) (io.ReadCloser, error) {
+// ReadZstd reads a zstd stream in bounded memory.
+func ReadZstd(from io.Reader) (io.ReadCloser, error) {
 	decoder, err := zstd.NewReader(from, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(largestWindow))
 	if err != nil {
 		return nil, err

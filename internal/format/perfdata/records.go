@@ -7,7 +7,7 @@ import (
 	"io"
 	"math"
 
-	"github.com/klauspost/compress/zstd"
+	"github.com/sframegen/sframegen/internal/format/compression"
 )
 
 // The kinds of record that matter here. Those from 64 up are perf's own, not the kernel's.
@@ -179,9 +179,8 @@ func (s *packedStream) Read(b []byte) (int, error) {
 }
 
 func (rd *reader) readPacked() error {
-	const largestWindow = 128 << 20 // that of the highest level
 	stream := &packedStream{reader: rd}
-	decoder, err := zstd.NewReader(stream, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(largestWindow))
+	decoder, err := compression.ReadZstd(stream)
 	if err != nil {
 		return err
 	}

@@ -77,13 +77,12 @@ func (r *RuleFinder) following(register uint16) []locatedFDE {
 
 // At returns the rules at pc with that of one more register, or nil.
 func (r *RuleFinder) At(pc uint64, register uint16) *Rules {
-	funcs := r.source.funcs
-	i := rows.Search(funcs, pc)
-	if i == len(funcs) || funcs[i].Start > pc || r.source.FDE(funcs[i]) == nil {
+	holder := rows.Find(r.source.funcs, pc)
+	if holder == nil || r.source.FDE(*holder) == nil {
 		return nil
 	}
 	fdes := r.following(register)
-	i, isFound := slices.BinarySearchFunc(fdes, r.source.FDE(funcs[i]), func(a locatedFDE, b *cfi.FDE) int { return compareRanges(a.FDE, b) })
+	i, isFound := slices.BinarySearchFunc(fdes, r.source.FDE(*holder), func(a locatedFDE, b *cfi.FDE) int { return compareRanges(a.FDE, b) })
 	if !isFound {
 		return nil
 	}
@@ -155,11 +154,11 @@ func (s *State) Value(rule *Rule) (uint64, sframe.End) {
 }
 
 func (s *State) load(addr uint64) (uint64, sframe.End) {
-	var word [8]byte
-	if !s.Memory.ReadMemory(word[:], addr) {
+	word, isRead := s.Arch.ReadWord(s.Memory, addr)
+	if !isRead {
 		return 0, sframe.EndUnreadableMemory
 	}
-	return s.Arch.Order.U64(word[:]), sframe.NotEnded
+	return word, sframe.NotEnded
 }
 
 func (s *State) run(expression []byte) (value uint64, end sframe.End) {

@@ -131,10 +131,11 @@ func (t *Table) nameUpTo(f *function, longest int) string {
 // NameAt returns the name of the function that holds addr and the offset into it, or "".
 func (t *Table) NameAt(addr uint64) (name string, offset uint64) {
 	const longest = 4096
-	if !rows.Overlaps(t.funcs, addr, addr+1) {
+	holder := rows.Find(t.funcs, addr)
+	if holder == nil {
 		return "", 0
 	}
-	f := &t.functions[t.funcs[rows.Search(t.funcs, addr)].Index]
+	f := &t.functions[holder.Index]
 	return t.nameUpTo(f, longest), addr - f.start
 }
 

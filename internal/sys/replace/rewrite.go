@@ -112,10 +112,9 @@ func (f Original) writeCopy(output *Output, change Edit) (*Written, error) {
 	defer output.Discard()
 	size, _, err := change(dst, false)
 	if why := reason.Of(err); why == reason.HasTable || why == reason.NoTable {
-		copier := splice.NewWriter(dst)
-		copier.Copy(0, f.File, 0, uint64(f.Info.Size()))
-		if copier.Err() != nil {
-			return nil, copier.Err()
+		copyErr := splice.CopyAll(dst, f.File, f.Info.Size())
+		if copyErr != nil {
+			return nil, copyErr
 		}
 		return nil, cmp.Or(output.Finish(), err)
 	}

@@ -61,6 +61,13 @@ func (w *Writer) Copy(off uint64, src io.ReaderAt, srcOff, size uint64) {
 	w.err = cmp.Or(w.err, err)
 }
 
+// CopyAll writes the size bytes of src to the start of dst, which may be nil.
+func CopyAll(dst io.WriterAt, src io.ReaderAt, size int64) error {
+	w := NewWriter(dst)
+	w.Copy(0, src, 0, uint64(size))
+	return w.Err()
+}
+
 // Buffer is a file in memory.
 type Buffer struct{ Bytes []byte }
 

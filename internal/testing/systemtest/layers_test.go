@@ -63,7 +63,7 @@ func TestImportsGoOneWay(t *testing.T) {
 			switch {
 			case ours && level(shortName(imported)) >= level(name), judges && imported == "emit":
 				t.Errorf("%s imports %s", name, imported)
-			case !ours && strings.Contains(path, ".") && (name == "/sframe" || name == "arch" || name == "format/wire"):
+			case !ours && strings.Contains(path, ".") && (name == "/sframe" || name == "arch" || name == "budget" || name == "format/wire"):
 				t.Errorf("%s imports %s, but the reader needs only the standard library", name, path)
 			}
 		}
