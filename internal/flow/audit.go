@@ -73,12 +73,11 @@ func (c *Code) walkDescribed(starts []uint64) {
 		c.mark(start, isReferred)
 	}
 	c.sweepAll()
-	entry := c.entryFrame()
 	var jumpedTo []uint64
 	for _, start := range starts {
-		frame, _ := c.known(start)
+		frame, _ := c.described(start)
 		switch {
-		case frame == nil || *frame != entry:
+		case frame == nil || *frame != c.entry.frame:
 		case c.marksAt(start)&(isTarget|isEntry) == isTarget:
 			jumpedTo = append(jumpedTo, start)
 		default:
@@ -98,7 +97,7 @@ func (a *auditor) check(w *walk) {
 	w.visit = func(addr uint64, in *decode.Inst) {
 		cause := cmp.Or(previous, addr)
 		previous = addr
-		claimed, work := a.known(addr)
+		claimed, work := a.described(addr)
 		a.steps -= int64(work)
 		part := w.wrongPart(claimed)
 		if part == "" || in.IsPadding && last == nil {

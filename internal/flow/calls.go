@@ -65,34 +65,34 @@ func (c *Code) calleeOf(target value) callee {
 }
 
 func (c *Code) calleeInSlot(addr uint64) callee {
-	imported, isImported := c.imports[addr]
-	found, isKnown := c.callees[addr]
+	found, isKnown := c.callees.get(addr)
 	if isKnown {
 		return found
 	}
+	imported, isImported := c.imports.get(addr)
 	found = c.unknownCallee(probably)
 	// Old compilers call __tls_get_addr with any alignment, and profiling hooks come before the prologue.
 	found.needsAlignment = isImported && imported.name != "" && !strings.Contains(imported.name, "tls_get") && !strings.Contains(imported.name, "mcount") &&
 		imported.name != "__fentry__"
 	lower := strings.ReplaceAll(strings.ToLower(imported.name), "errno", "")
 	switch {
-	case c.sites.seemsFinal[addr], slices.Contains(neverReturn, imported.name) || strings.HasPrefix(imported.name, "_ZSt") && strings.Contains(imported.name, "__throw_"):
+	case c.sites.seemsFinal(addr), slices.Contains(neverReturn, imported.name) || strings.HasPrefix(imported.name, "_ZSt") && strings.Contains(imported.name, "__throw_"):
 		found.returns = never
 	case imported.definition != 0 && c.marksAt(imported.definition)&isEntry != 0:
-		c.callees[addr] = found
+		c.callees.set(addr, found)
 		definition := c.calleeAt(imported.definition)
 		found.returns = definition.returns
 		found.needsAlignment = true // only compilers call through the GOT
 	case slices.ContainsFunc(doubtfulWords, func(word string) bool { return strings.Contains(lower, word) }):
 		found.returns = doubtfully
 	}
-	c.callees[addr] = found
+	c.callees.set(addr, found)
 	return found
 }
 
 // calleeAt walks the function at addr, once.
 func (c *Code) calleeAt(addr uint64) callee {
-	found, isKnown := c.callees[addr]
+	found, isKnown := c.callees.get(addr)
 	if isKnown {
 		return found
 	}
@@ -100,7 +100,7 @@ func (c *Code) calleeAt(addr uint64) callee {
 	if c.depth == maxDepth {
 		return found
 	}
-	c.callees[addr] = found // for a function that calls itself
+	c.callees.set(addr, found) // for a function that calls itself
 	c.depth++
 	switch {
 	case isStub(c.program, addr):
@@ -108,11 +108,11 @@ func (c *Code) calleeAt(addr uint64) callee {
 	case c.marksAt(addr)&isEntry != 0:
 		found = c.walkFunction(addr)
 	}
-	if c.sites.seemsFinal[addr] && found.returns != surely {
+	if c.sites.seemsFinal(addr) && found.returns != surely {
 		found.returns = never
 	}
 	c.depth--
-	c.callees[addr] = found
+	c.callees.set(addr, found)
 	return found
 }
 
@@ -160,8 +160,8 @@ func (it *interpreter) calledBy(in *decode.Inst) callee {
 // scratchHolderOfRA returns the register with the only copy of the return address that
 // a call leaves, if the ABI lets a callee overwrite that register.
 func (it *interpreter) scratchHolderOfRA() (holder decode.Reg, found bool) {
-	isSaved := slices.ContainsFunc(it.slots[:it.numSlots], func(s slot) bool { return s.content.symbol == returnAddress })
-	if !it.machine.HasLinkRegister || isSaved {
+	holdsRA := func(s slot) bool { return s.content.symbol == returnAddress }
+	if !it.machine.HasLinkRegister || slices.ContainsFunc(it.slots[:it.numSlots], holdsRA) {
 		return 0, false
 	}
 	for r := range decode.Scratch {
@@ -207,7 +207,7 @@ func (it *interpreter) systemCall(addr, next uint64) returning {
 	case slices.Contains(m.Exits, n) || slices.Contains(m.SignalReturns, n):
 		return never
 	case slices.Contains(m.Clones, n):
-		it.shared[next] = true
+		it.shared.add(next)
 		return doubtfully
 	}
 	return surely

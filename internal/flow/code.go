@@ -10,6 +10,7 @@ package flow
 import (
 	"encoding/binary"
 	"iter"
+	"math/bits"
 	"slices"
 	"sort"
 
@@ -36,14 +37,20 @@ const (
 
 const functionAlign = 16
 
+// Marks are often looked at a word at a time.
+const (
+	marksInWord = 8
+	inEachByte  = 0x0101010101010101
+)
+
 // marked yields the offsets in the region that have any of the wanted marks. Those are
 // few, so it looks at eight bytes at a time.
 func (r *region) marked(wanted marks) iter.Seq[int] {
-	inEachByte := uint64(wanted) * 0x0101010101010101
+	wantedInAny := uint64(wanted) * inEachByte
 	return func(yield func(int) bool) {
 		for at := 0; at < len(r.marks); at++ {
-			for at+8 < len(r.marks) && binary.LittleEndian.Uint64(r.marks[at:])&inEachByte == 0 {
-				at += 8
+			for at+marksInWord < len(r.marks) && r.wordOfMarks(at)&wantedInAny == 0 {
+				at += marksInWord
 			}
 			if r.marks[at]&wanted != 0 && !yield(at) {
 				return
@@ -57,7 +64,21 @@ type region struct {
 	start, end uint64
 	bytes      []byte
 	marks      []marks
-	rows       []rowID // for each byte, once any is proved
+	// startsBefore counts, for each word of marks, the instructions before it in all regions.
+	startsBefore []uint32
+	rows         []rowID // for each byte, once any is proved
+	cuts         []int   // the ends of the stretches, once all is proved
+}
+
+func (r *region) wordOfMarks(at int) uint64 {
+	return binary.LittleEndian.Uint64(r.marks[at : at+marksInWord])
+}
+
+// numberAt returns the number in the listing of the instruction that starts at an offset.
+func (r *region) numberAt(at uint64) int {
+	word := at / marksInWord
+	earlier := uint64(1)<<(at%marksInWord*8) - 1
+	return int(r.startsBefore[word]) + bits.OnesCount64(r.wordOfMarks(int(word*marksInWord))&earlier&(inEachByte*uint64(isStart)))
 }
 
 // isPlain reports whether addr is an instruction of the region that has no row yet and
@@ -75,18 +96,25 @@ type Code struct {
 	program    *program.Program
 	machine    *decode.Machine
 	sp, fp, ra decode.Reg
-	known      Known
+	described  Known
 
+	frameSymbols uint64 // a bit for each symbol below firstBase that is part of a frame
+	entry        entry
+	// blank is where a probe starts that is to find a state.
+	blank state
+
+	listing    decode.Listing // of the instructions that the sweep has found, in their order
 	regions    []region
 	recent     *region
-	imports    map[uint64]importedFunction // by the address of its GOT slot
-	callees    map[uint64]callee
+	inst       decode.Inst               // room for a look at one instruction
+	imports    addrMap[importedFunction] // by the address of its GOT slot
+	callees    addrMap[callee]
 	idle       []*walk
 	idleProbes []*probe
 	sites      callSites
-	shared     map[uint64]bool // the addresses behind a clone, which run on two stacks
-	depth      int             // of the walks that wait for a callee's
-	steps      int64           // that are left; when they run out, nothing more is proved
+	shared     addrSet // the addresses behind a clone, which run on two stacks
+	depth      int     // of the walks that wait for a callee's
+	steps      int64   // that are left; when they run out, nothing more is proved
 
 	proved      provedRows
 	isForTracer bool
@@ -100,12 +128,14 @@ func CanRead(p *program.Program) bool { return decode.For(p.Arch) != nil }
 func newCode(p *program.Program, scope program.Ranges, known Known) (*Code, error) {
 	m := decode.For(p.Arch)
 	c := &Code{
-		program: p, machine: m, known: known, recent: &region{},
+		program: p, machine: m, described: known, recent: &region{},
 		sp: decode.Reg(m.SP), fp: decode.Reg(m.FP), ra: decode.Reg(m.RA),
-		callees: map[uint64]callee{}, shared: map[uint64]bool{}, imports: map[uint64]importedFunction{},
 		proved: provedRows{list: []Row{noRow: {Reason: reason.Unproved}, contested: {Reason: reason.Unproved}}, ids: map[Row]rowID{}},
 		steps:  budget.Steps(min(scope.Size(), uint64(p.FileSize))),
 	}
+	c.frameSymbols = 1<<cfa | 1<<returnAddress | 1<<entryValue(c.fp).symbol
+	c.entry = c.newEntry()
+	c.blank = c.withEntryValues()
 	room := uint64(p.FileSize) // segments can map the same bytes many times over
 	for _, r := range scope {
 		size := r.End - r.Start
@@ -113,7 +143,7 @@ func newCode(p *program.Program, scope program.Ranges, known Known) (*Code, erro
 			continue
 		}
 		room -= size
-		part := region{start: r.Start, end: r.End, bytes: make([]byte, size), marks: make([]marks, size)}
+		part := region{start: r.Start, end: r.End, bytes: make([]byte, size), marks: make([]marks, size, size+marksInWord)}
 		if err := p.ReadCode(part.bytes, r.Start); err != nil {
 			return nil, err
 		}
@@ -152,7 +182,14 @@ func (c *Code) searchRegion(addr uint64) *region {
 }
 
 func (c *Code) marksAt(addr uint64) marks {
-	if r := c.regionAt(addr); r != nil {
+	if at := addr - c.recent.start; at < uint64(len(c.recent.marks)) {
+		return c.recent.marks[at]
+	}
+	return c.searchMarks(addr)
+}
+
+func (c *Code) searchMarks(addr uint64) marks {
+	if r := c.searchRegion(addr); r != nil {
 		return r.marks[addr-r.start]
 	}
 	return 0
@@ -165,14 +202,24 @@ func (c *Code) mark(addr uint64, m marks) {
 }
 
 // fetch decodes the instruction at addr, and reports whether it is one that a program would run.
+// It is fastest if in holds the instruction before.
 func (c *Code) fetch(in *decode.Inst, addr uint64) bool {
-	r := c.regionAt(addr)
 	c.steps--
-	if r == nil || c.steps < 0 {
-		return false
+	number, isBehind := in.Behind(addr)
+	if !isBehind {
+		r := c.regionAt(addr)
+		if r == nil {
+			return false
+		}
+		at := addr - r.start
+		number = r.numberAt(at)
+		if r.marks[at]&isStart == 0 || number >= c.listing.Len() {
+			c.machine.Decode(in, r.bytes[at:], addr)
+			return in.Flow != decode.Invalid && !in.IsOdd && c.steps >= 0
+		}
 	}
-	c.machine.Decode(in, r.bytes[addr-r.start:], addr)
-	return in.Flow != decode.Invalid && !in.IsOdd
+	c.listing.Read(in, number, addr)
+	return in.Flow != decode.Invalid && c.steps >= 0
 }
 
 // skipPadding returns the first address from addr on that holds no filler, or that is jumped to.

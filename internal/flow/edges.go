@@ -59,27 +59,27 @@ func (w *walk) noteCopyOfRA(via decode.Reg) {
 	}
 }
 
-// distrustLinkRegister is called after each instruction.
+// distrustLinkRegister is called after each instruction, if there are trusted copies.
 func (w *walk) distrustLinkRegister(addr uint64) {
 	for copies := w.trustedCopies; copies != 0; copies &= copies - 1 {
 		if w.regs[bits.TrailingZeros32(copies)].symbol == returnAddress {
 			w.set(w.ra, value{}, addr)
+			w.flags.dropIfWritten(1 << w.ra)
 		}
 	}
 }
 
 func (c *Code) keptRegisters(s *state) (kept uint32) {
-	for r := range decode.Scratch {
-		if s.regs[r] == entryValue(r) {
-			kept |= 1 << r
-		}
+	for known := s.known; known != 0; known &= known - 1 {
+		r := lowest(known)
+		kept |= uint32((1 - s.regs[r].differs(entryValue(r))) << (r & 63))
 	}
 	return kept
 }
 
 func (w *walk) branch(in *decode.Inst) {
 	taken := &w.state
-	if w.flags.isSet {
+	if w.tellsSomething(in.Condition) {
 		w.branched = w.state
 		taken = &w.branched
 		w.assume(taken, in.Condition)
@@ -123,7 +123,7 @@ func (w *walk) fallInto(next uint64, s *state) bool {
 		w.leave(s, w.ra, w.unknownCallee(doubtfully), false)
 	case w.needsWitness() && w.isProved(next):
 		w.joinRows(next, s)
-	case m&isTarget != 0 && w.strays[next]:
+	case m&isTarget != 0 && w.strays.has(next):
 		w.summary.returns = max(w.summary.returns, doubtfully)
 	case m&isTarget != 0:
 		w.arrive(next, s, false)
@@ -184,7 +184,7 @@ func (w *walk) jumpThrough(target value, via decode.Reg) {
 			w.jump(addr, &w.state)
 		}
 	}
-	_, isImported := w.imports[uint64(target.offset)]
+	_, isImported := w.imports.get(uint64(target.offset))
 	switch {
 	case cases != nil:
 	case target.symbol == constant && (w.regionAt(uint64(target.offset)) == nil || w.marksAt(uint64(target.offset))&isEntry != 0):
@@ -251,10 +251,12 @@ func (w *walk) call(in *decode.Inst, addr, next uint64) bool {
 	case w.needsWitness() && isFrameless && comesBack == doubtfully && w.marksAt(next)&(isPadding|isReferred) != 0:
 		// If this is a label that ends its function, the next function's return would bear the guess out.
 		return false
-	case w.confirmed[next] || comesBack > doubtfully && w.manner != warily && w.manner != fromLabel:
+	case w.confirmed.has(next) || comesBack > doubtfully && w.manner != warily && w.manner != fromLabel:
 		return true
 	}
-	w.doubtful = append(w.doubtful, block{addr: next, state: w.state})
+	doubt := push(&w.doubtful)
+	doubt.addr = next
+	doubt.state = w.state
 	w.contradicted = w.contradicted || len(w.doubtful) > maxBlocks
 	return false
 }

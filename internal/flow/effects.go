@@ -2,7 +2,6 @@ package flow
 
 import (
 	"math"
-	"math/bits"
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/arch/decode"
@@ -20,54 +19,77 @@ type interpreter struct {
 	contents      []value // their addresses
 }
 
+// isFramePart reports whether a row could be made from v: it is an address on the stack, the return address or the caller's FP.
 func (it *interpreter) isFramePart(v value) bool {
-	return v.isOnStack() || v.symbol == returnAddress || v == entryValue(it.fp)
+	return it.frameSymbols>>v.symbol&1|uint64(v.symbol/firstBase) != 0
 }
 
 func (it *interpreter) set(r decode.Reg, v value, addr uint64) {
-	isUsableSP := v.isOnStack() || it.namesContents && v.symbol >= firstEntry
-	if r == it.sp && !isUsableSP {
+	if r == it.sp {
+		v = it.moveSP(v, addr)
+	}
+	if it.isFramePart(v) || it.isFramePart(it.regs[r]) {
+		it.frameChanged = true
+	}
+	it.put(r, v)
+}
+
+// moveSP frees the slots that SP rises above on its way to v, and returns its new value.
+func (it *interpreter) moveSP(v value, addr uint64) value {
+	isUsable := v.isOnStack() || it.namesContents && v.symbol >= firstEntry
+	if !isUsable {
 		v = newBase(addr, false)
 	}
-	switch old := it.regs[r]; {
-	case r != it.sp:
+	switch old := it.regs[it.sp]; {
 	case old.symbol != v.symbol:
 		it.free(math.MinInt32, v)
 	case old.offset < v.offset:
 		it.free(old.offset, v)
 	}
-	it.frameChanged = it.frameChanged || it.isFramePart(v) || it.isFramePart(it.regs[r])
-	it.regs[r] = v
-	if it.flags.left == r || it.flags.right == r {
-		it.flags = comparison{}
-	}
+	return v
 }
 
+// clobber makes registers unknown. The flags are the caller's concern.
 func (it *interpreter) clobber(registers uint32, addr uint64) {
-	for ; registers != 0; registers &= registers - 1 {
-		it.set(decode.Reg(bits.TrailingZeros32(registers)), value{}, addr)
+	for lost := uint64(registers) & it.known; lost != 0; lost &= lost - 1 {
+		it.set(lowest(lost), value{}, addr)
 	}
 }
 
 // apply does what the instruction at addr does, apart from going somewhere.
 func (it *interpreter) apply(in *decode.Inst, addr uint64) {
-	if !in.KeepsFlags && in.Flow != decode.Branch {
+	if !in.KeepsFlags {
 		it.flags = comparison{}
 	}
+	written := uint64(in.Clobbers)
 	for i := range in.Ops[:in.NumOps] {
-		switch op := &in.Ops[i]; op.Action {
+		op := &in.Ops[i]
+		var result value
+		switch op.Action {
 		case decode.Store:
 			it.store(op)
+			continue
 		case decode.Compare:
 			it.flags = comparison{isSet: op.Imm == int64(int32(op.Imm)), left: op.Src, right: op.Index, limit: int32(op.Imm)}
-		default:
-			if op.Action == decode.Load && op.Dst == it.fp {
-				it.noteRestoreOfFP(it.get(op.Src).plus(op.Imm))
+			continue
+		case decode.Add:
+			result = it.get(op.Src).plus(op.Imm)
+		case decode.Load:
+			from := it.get(op.Src).plus(op.Imm)
+			if op.Dst == it.fp {
+				it.noteRestoreOfFP(from)
 			}
-			it.set(op.Dst, it.result(op), addr)
+			result = it.read(from)
+		default:
+			result = it.computed(op)
 		}
+		it.set(op.Dst, result, addr)
+		written |= 1 << (op.Dst & 63)
 	}
-	it.clobber(in.Clobbers, addr)
+	if uint64(in.Clobbers)&it.known != 0 {
+		it.clobber(in.Clobbers, addr)
+	}
+	it.flags.dropIfWritten(written)
 }
 
 // noteRestoreOfFP keeps rows from naming the slot that FP is restored from. A path that
@@ -80,11 +102,10 @@ func (it *interpreter) noteRestoreOfFP(from value) {
 	}
 }
 
-func (it *interpreter) result(op *decode.Op) value {
+// computed returns the result of the rarer operations.
+func (it *interpreter) computed(op *decode.Op) value {
 	src := it.get(op.Src)
 	switch op.Action {
-	case decode.Add:
-		return src.plus(op.Imm)
 	case decode.AddRegs:
 		return it.sum(op)
 	case decode.SubRegs:
@@ -104,8 +125,6 @@ func (it *interpreter) result(op *decode.Op) value {
 		if old := it.regs[op.Dst]; old.symbol == constant {
 			return number(int64(old.offset)&^0xffff0000 | op.Imm)
 		}
-	case decode.Load:
-		return it.read(src.plus(op.Imm))
 	case decode.LoadElement:
 		return it.element(op)
 	}
@@ -128,8 +147,11 @@ func (it *interpreter) sum(op *decode.Op) value {
 }
 
 func (it *interpreter) read(addr value) value {
-	if addr.symbol == constant {
+	switch {
+	case addr.symbol == constant:
 		return value{global, addr.offset}
+	case !addr.isOnStack() && !it.namesContents:
+		return value{}
 	}
 	content := it.load(addr)
 	if content.symbol != unknown || !it.namesContents || addr.symbol < firstEntry {
@@ -171,11 +193,7 @@ func (it *interpreter) returnFrom(preserved uint32, addr uint64) {
 		preserved &^= 1 << it.ra
 		firstKept -= int64(it.machine.RedZone)
 	}
-	for r := range decode.Scratch {
-		if preserved>>r&1 == 0 && it.regs[r].symbol != unknown {
-			it.set(r, value{}, addr)
-		}
-	}
+	it.clobber(^preserved, addr)
 	it.flags = comparison{}
 	if it.forget(sp.symbol, math.MinInt64, firstKept) {
 		it.frameChanged = true
@@ -188,24 +206,32 @@ var opposites = [...]decode.Condition{
 	decode.AtLeast: decode.Below, decode.Below: decode.AtLeast,
 }
 
+// tellsSomething reports whether anything can follow from a condition being true.
+func (s *state) tellsSomething(condition decode.Condition) bool {
+	if s.flags.right != decode.NoReg {
+		return s.flags.isSet && condition == decode.Equal
+	}
+	return s.flags.isSet && (condition == decode.AtMost || condition == decode.Below)
+}
+
 // assume adds to s what follows from a condition being true.
 func (c *Code) assume(s *state, condition decode.Condition) (movedSP bool) {
 	flags := s.flags
 	switch {
-	case !flags.isSet:
+	case !s.tellsSomething(condition):
 	case flags.right != decode.NoReg:
 		// A loop that probes the stack ends when SP has reached a known place.
 		pair := []decode.Reg{flags.left, flags.right}
-		if i := slices.Index(pair, c.sp); condition == decode.Equal && i >= 0 && s.regs[pair[1-i]].symbol == cfa {
-			s.regs[c.sp] = s.regs[pair[1-i]]
+		if i := slices.Index(pair, c.sp); i >= 0 && s.regs[pair[1-i]].symbol == cfa {
+			s.put(c.sp, s.regs[pair[1-i]])
 			return true
 		}
 	case s.regs[flags.left].isOnStack() || s.regs[flags.left].symbol == returnAddress:
 	case s.regs[flags.left].symbol >= firstEntry && c.machine.CalleeSaved>>flags.left&1 != 0:
 	case condition == decode.AtMost:
-		s.regs[flags.left] = value{atMost, flags.limit}
+		s.put(flags.left, value{atMost, flags.limit})
 	case condition == decode.Below:
-		s.regs[flags.left] = value{atMost, flags.limit - 1}
+		s.put(flags.left, value{atMost, flags.limit - 1})
 	}
 	return false
 }

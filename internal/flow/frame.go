@@ -36,23 +36,29 @@ type Stretch struct {
 // entrySP returns SP at a function's first instruction.
 func (c *Code) entrySP() value { return value{cfa, int32(c.machine.FixedRA)} }
 
-func (c *Code) entryState() (s state) {
-	for r := range decode.Scratch {
-		s.regs[r] = entryValue(r)
-	}
-	s.regs[c.sp] = c.entrySP()
-	if c.machine.HasLinkRegister {
-		s.regs[c.ra] = value{symbol: returnAddress}
-	} else {
-		s.remember(c.entrySP(), value{symbol: returnAddress})
+// withEntryValues returns a state in which each register holds what it held at the start.
+func (c *Code) withEntryValues() (s state) {
+	for r := range c.machine.NumRegisters {
+		s.put(r, entryValue(r))
 	}
 	return s
 }
 
-// entryFrame returns the row of a function's first instruction.
-func (c *Code) entryFrame() sframe.Frame {
-	s := c.entryState()
-	return c.rowOf(&s).Frame
+// entry is how things are at a function's first instruction.
+type entry struct {
+	state state
+	frame sframe.Frame
+}
+
+func (c *Code) newEntry() entry {
+	s := c.withEntryValues()
+	s.put(c.sp, c.entrySP())
+	if c.machine.HasLinkRegister {
+		s.put(c.ra, value{symbol: returnAddress})
+	} else {
+		s.remember(c.entrySP(), value{symbol: returnAddress})
+	}
+	return entry{s, c.rowOf(&s).Frame}
 }
 
 // hasNoFrame reports whether a return through via would reach the caller, with its stack.
@@ -68,41 +74,53 @@ func registerPlus(r decode.Reg, offset int32) sframe.Rule {
 	return sframe.Rule{Base: sframe.Register, Reg: uint16(r), Offset: offset}
 }
 
-// rowOf chooses among the ways to say a state. It prefers what compilers say, and
-// what a tracer can use in an outer frame, where only SP and FP are known.
 func (c *Code) rowOf(s *state) (row Row) {
-	row = c.cfaOf(s)
+	c.describe(&row, s)
+	return row
+}
+
+// describe chooses among the ways to say a state. It prefers what compilers say, and
+// what a tracer can use in an outer frame, where only SP and FP are known.
+func (c *Code) describe(row *Row, s *state) {
+	*row = Row{}
+	c.describeCFA(row, s)
 	if row.CFA.Base != sframe.Register {
-		return row
+		return
 	}
-	ra, content := c.find(s, returnAddress, c.ra)
-	row.RA = ra
+	var content value
+	row.RA, content = c.find(s, returnAddress, c.ra)
 	row.KeyB = content.offset == decode.SignedWithKeyB
 	row.SignedRA = c.machine.SignsRA && (row.KeyB || content.offset == decode.SignedWithKeyA)
 	if content.symbol == unknown || content.offset != 0 && !row.SignedRA {
-		return Row{Reason: cmp.Or(row.Reason, reason.RARule)}
+		*row = Row{Reason: cmp.Or(row.Reason, reason.RARule)}
+		return
 	}
 	row.FP, content = c.find(s, entryValue(c.fp).symbol, c.fp)
 	if content != entryValue(c.fp) {
 		row.FP = sframe.Rule{Base: sframe.Undefined}
 		row.Reason = cmp.Or(row.Reason, reason.FPRule)
 	}
-	return row
 }
 
-// cfaOf returns a row with only its CFA, or with a reason.
-func (c *Code) cfaOf(s *state) Row {
-	withCFA := func(rule sframe.Rule) Row { return Row{Frame: sframe.Frame{CFA: rule}} }
+// describeCFA gives an empty row its CFA, or a reason.
+func (c *Code) describeCFA(row *Row, s *state) {
 	sp, fp := s.regs[c.sp], s.regs[c.fp]
 	// A function with a frame pointer may move SP on a path that was not followed.
 	hasFrameRecord := fp.symbol == cfa && s.load(fp) == entryValue(c.fp) && !s.slotAt(fp).isFreed &&
 		s.load(fp.plus(slotSize)).symbol == returnAddress
 	switch {
 	case sp.symbol == cfa && !hasFrameRecord:
-		return withCFA(registerPlus(c.sp, -sp.offset))
+		row.CFA = registerPlus(c.sp, -sp.offset)
 	case fp.symbol == cfa:
-		return withCFA(registerPlus(c.fp, -fp.offset))
+		row.CFA = registerPlus(c.fp, -fp.offset)
+	default:
+		*row = c.cfaOfRealigned(s)
 	}
+}
+
+// cfaOfRealigned is describeCFA where neither SP nor FP lies at a known distance from the CFA.
+func (c *Code) cfaOfRealigned(s *state) Row {
+	withCFA := func(rule sframe.Rule) Row { return Row{Frame: sframe.Frame{CFA: rule}} }
 	lastResort := Row{Reason: reason.Unproved}
 	for _, saved := range s.slots[:s.numSlots] {
 		if saved.content.symbol != cfa || saved.isFreed {
@@ -117,8 +135,8 @@ func (c *Code) cfaOf(s *state) Row {
 		lastResort.Addend = -saved.content.offset
 	}
 	for _, mask := range [...]uint32{c.machine.CalleeSaved, ^c.machine.CalleeSaved} {
-		for r := range decode.Scratch {
-			if mask>>r&1 != 0 && s.regs[r].symbol == cfa {
+		for left := s.known & uint64(mask); left != 0; left &= left - 1 {
+			if r := lowest(left); s.regs[r].symbol == cfa {
 				return withCFA(registerPlus(r, -s.regs[r].offset))
 			}
 		}
@@ -155,7 +173,8 @@ func (c *Code) find(s *state, wanted symbol, own decode.Reg) (sframe.Rule, value
 	if isInOwn {
 		reach = 0
 	}
-	for _, saved := range s.slots[:s.numSlots] {
+	for i := range s.slots[:s.numSlots] {
+		saved := &s.slots[i]
 		if saved.content.symbol != wanted || saved.isFreed || !c.isLive(s, saved.addr, reach) {
 			continue
 		}

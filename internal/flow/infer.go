@@ -21,9 +21,20 @@ const (
 type provedRows struct {
 	list []Row
 	ids  map[Row]rowID
+	// A few rows make up most of a file, and the map is slow to find them.
+	recent [1 << 10]rowID
 }
 
 func (p *provedRows) idOf(row *Row) rowID {
+	hash := uint32(row.CFA.Offset)/4 + 31*uint32(row.CFA.Reg) + 101*uint32(row.FP.Offset/8) + 257*uint32(row.RA.Offset/8)
+	recent := &p.recent[hash%uint32(len(p.recent))]
+	if *recent == noRow || p.list[*recent] != *row {
+		*recent = p.lookUp(row)
+	}
+	return *recent
+}
+
+func (p *provedRows) lookUp(row *Row) rowID {
 	id, isKnown := p.ids[*row]
 	if isKnown {
 		return id
@@ -67,12 +78,22 @@ func (c *Code) infer() []Stretch {
 	c.claimProgramStart()
 	c.walkEntries()
 	// Each proved row can be the witness for more code.
+	candidates := c.candidates()
 	for _, try := range []func(uint64){c.tryAsFunction, c.tryAsLabel, c.tryAsFunction, c.tryAsLabel} {
-		c.eachUnproved(try)
+		for _, addr := range candidates {
+			if c.isOpen(addr) {
+				try(addr)
+			}
+		}
+		candidates = slices.DeleteFunc(candidates, c.isProved)
 	}
-	var stretches []Stretch
+	count := 0
 	for i := range c.regions {
 		c.regions[i].bridgePadding()
+		count += c.regions[i].findCuts()
+	}
+	stretches := make([]Stretch, 0, count)
+	for i := range c.regions {
 		stretches = c.appendStretches(stretches, &c.regions[i])
 	}
 	return stretches
@@ -95,7 +116,7 @@ func (c *Code) isProved(addr uint64) bool {
 func (c *Code) frameAt(addr uint64) *sframe.Frame {
 	r := c.regionAt(addr)
 	if r == nil || r.rows == nil {
-		frame, work := c.known(addr)
+		frame, work := c.described(addr)
 		c.steps -= int64(work)
 		return frame
 	}
@@ -114,7 +135,7 @@ func (c *Code) claim(w *walk) {
 }
 
 func (c *Code) claimStretch(s *Stretch) {
-	if !c.isForTracer {
+	if !c.isForTracer && s.Reason != "" {
 		s.Row = s.forTable()
 	}
 	id := c.proved.idOf(&s.Row)
@@ -158,36 +179,39 @@ func (c *Code) claimProgramStart() {
 	if in.Flow != decode.Jump && c.fetch(&in, end) && in.Flow == decode.Trap {
 		end += uint64(in.Length)
 	}
-	c.callees[start] = callee{returns: never}
+	c.callees.set(start, callee{returns: never})
 	c.claimStretch(&Stretch{Start: start, End: end, Row: Row{Frame: sframe.Frame{RA: sframe.Rule{Base: sframe.Undefined}}}})
 }
 
-// eachUnproved calls try wherever code without a row may be entered.
-func (c *Code) eachUnproved(try func(addr uint64)) {
-	var in decode.Inst
+// candidates returns where code without a row may be entered.
+func (c *Code) candidates() (addrs []uint64) {
 	for _, r := range c.regions {
 		for at := range r.marked(isAfterEnd | isReferred) {
-			m := r.marks[at]
-			isCandidate := m&(isStart|isPadding|isEntry) == isStart
-			addr := r.start + uint64(at)
-			if !isCandidate || r.rows[at] != noRow || c.shared[addr] || !c.fetch(&in, addr) {
-				continue
-			}
-			// Where all instructions are aligned, a function may start right behind a table.
-			opensFrame := c.machine.CodeAlign > 1 && m&isReferred != 0 && in.Writes(c.sp)
-			// Nothing can be learnt from a lone return: push and ret also make a jump.
-			if in.Flow != decode.Return && (m&isNoise == 0 || opensFrame) {
-				try(addr)
+			if r.rows[at] == noRow && r.marks[at]&(isStart|isPadding|isEntry) == isStart {
+				addrs = append(addrs, r.start+uint64(at))
 			}
 		}
 	}
+	return addrs
+}
+
+// isOpen reports whether a candidate is still worth a try.
+func (c *Code) isOpen(addr uint64) bool {
+	in := &c.inst
+	if c.isProved(addr) || c.shared.has(addr) || !c.fetch(in, addr) {
+		return false
+	}
+	m := c.marksAt(addr)
+	// Where all instructions are aligned, a function may start right behind a table.
+	opensFrame := c.machine.CodeAlign > 1 && m&isReferred != 0 && in.Writes(c.sp)
+	// Nothing can be learnt from a lone return: push and ret also make a jump.
+	return in.Flow != decode.Return && (m&isNoise == 0 || opensFrame)
 }
 
 func (c *Code) tryAsFunction(addr uint64) {
 	w := c.newWalk()
 	defer w.release()
-	start := c.entryState()
-	if w.run(addr, &start, fromGuess) && (w.witnessed || w.hasPrologue && c.marksAt(addr)&isReferred != 0) {
+	if w.run(addr, &c.entry.state, fromGuess) && (w.witnessed || w.hasPrologue && c.marksAt(addr)&isReferred != 0) {
 		c.commit(w)
 	}
 }
@@ -254,10 +278,19 @@ func (r *region) endOfStretch(at int) int {
 	return len(ids)
 }
 
-func (c *Code) appendStretches(stretches []Stretch, r *region) []Stretch {
+// findCuts divides the region into stretches, and returns how many there are.
+func (r *region) findCuts() int {
 	for at := 0; at < len(r.rows); {
+		at = r.endOfStretch(at)
+		r.cuts = append(r.cuts, at)
+	}
+	return len(r.cuts)
+}
+
+func (c *Code) appendStretches(stretches []Stretch, r *region) []Stretch {
+	at := 0
+	for _, end := range r.cuts {
 		id := r.rows[at]
-		end := r.endOfStretch(at)
 		s := Stretch{r.start + uint64(at), r.start + uint64(end), c.proved.list[id], r.startsFunction(at)}
 		if id == noRow {
 			s.Start = c.skipPadding(s.Start)
@@ -289,12 +322,12 @@ func Function(p *program.Program, code program.Range, redZone int32) ([]Stretch,
 		r.marks[at] &^= isEntry
 	}
 	w := c.newWalk()
-	start := c.entryState()
-	isConsistent := w.run(code.Start, &start, withinBounds)
+	isConsistent := w.run(code.Start, &c.entry.state, withinBounds)
 	r.rows = make([]rowID, len(r.bytes))
 	if isConsistent {
 		c.claim(w)
 	}
 	r.bridgePadding()
+	r.findCuts()
 	return c.appendStretches(nil, r), nil
 }

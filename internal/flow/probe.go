@@ -21,8 +21,9 @@ type probe struct {
 	interpreter
 	// own, if set, is the walk whose blocks also end a path.
 	own     *walk
-	seen    map[uint64]bool
+	seen    addrSet
 	inst    decode.Inst
+	reached Row // room for the row at a path's end
 	pending []fork
 	calls   []uint64 // the addresses behind the calls on the current path
 }
@@ -34,17 +35,19 @@ type fork struct {
 	calls int
 }
 
-// newProbe returns a probe that knows nothing. It must be released.
+// newProbe returns a probe, which must be given a state and be released.
 func (c *Code) newProbe() *probe {
 	last := len(c.idleProbes) - 1
 	if last < 0 {
-		return &probe{interpreter: interpreter{Code: c}, seen: map[uint64]bool{}}
+		return &probe{interpreter: interpreter{Code: c}}
 	}
 	p := c.idleProbes[last]
 	c.idleProbes = c.idleProbes[:last]
-	p.interpreter = interpreter{Code: c, contents: p.contents[:0]}
+	p.tables = nil
+	p.namesContents = false
+	p.contents = p.contents[:0]
 	p.own = nil
-	p.seen = emptied(p.seen)
+	p.seen.empty()
 	p.pending = p.pending[:0]
 	p.calls = p.calls[:0]
 	return p
@@ -72,18 +75,25 @@ func (p *probe) search(addr uint64) *sframe.Frame {
 	in := &p.inst
 	hasJumped := false
 	for steps := range maxProbeSteps {
-		frame, isEnd := p.frameOnArrival(addr, hasJumped, steps == 0)
-		if frame != nil {
-			return frame
-		}
-		goesOn := !isEnd && p.fetch(in, addr) && !p.startsAnotherFunction(in)
-		if goesOn {
-			p.apply(in, addr)
-			frame = p.frameOnLeaving(in)
+		goesOn := true
+		if !p.recent.isPlain(addr) {
+			frame, isEnd := p.frameOnArrival(addr, hasJumped, steps == 0)
 			if frame != nil {
 				return frame
 			}
+			goesOn = !isEnd
+		}
+		goesOn = goesOn && p.fetch(in, addr) && !p.startsAnotherFunction(in)
+		if goesOn {
+			p.apply(in, addr)
 			hasJumped = in.Flow == decode.Jump
+			if in.Flow == decode.Next {
+				addr += uint64(in.Length)
+				continue
+			}
+			if frame := p.frameOnLeaving(in); frame != nil {
+				return frame
+			}
 			addr, goesOn = p.advance(in, addr)
 		}
 		if goesOn {
@@ -111,56 +121,49 @@ func (p *probe) frameOnArrival(addr uint64, hasJumped, isFirst bool) (frame *sfr
 	case (isOutside || m&isEntry != 0) && !hasJumped:
 		return nil, true
 	case m&isEntry != 0 || isOutside && isStub(p.program, addr):
-		return new(p.entryFrame()), true
+		return &p.entry.frame, true
 	case isOutside || p.isProved(addr):
 		return p.frameAt(addr), true
 	case m&isTarget == 0:
 		return nil, false
-	case p.seen[addr]:
+	case !p.seen.add(addr):
 		return nil, true
 	}
-	p.seen[addr] = true
 	if !p.isOwn(addr) {
 		return nil, false
 	}
-	there := p.own.blocks[p.own.index[addr]].state
+	number, _ := p.own.index.get(addr)
+	there := p.own.blocks[number].state
 	if p.machine.HasLinkRegister && there.regs[p.sp] == p.regs[p.sp] && there.regs[p.ra] != p.regs[p.ra] {
-		there.regs[p.ra] = value{} // a path without a call has kept it, and must do without it too
+		there.put(p.ra, value{}) // a path without a call has kept it, and must do without it too
 	}
-	if row := p.rowOf(&there); row.Reason == "" {
-		return &row.Frame, true
+	if p.describe(&p.reached, &there); p.reached.Reason == "" {
+		return &p.reached.Frame, true
 	}
 	return nil, false
 }
 
-func (p *probe) isOwn(addr uint64) bool {
-	if p.own == nil {
-		return false
-	}
-	_, isWalked := p.own.index[addr]
-	return isWalked
-}
+func (p *probe) isOwn(addr uint64) bool { return p.own != nil && p.own.index.has(addr) }
 
 func (p *probe) frameOnLeaving(in *decode.Inst) *sframe.Frame {
 	// With a state to hold it against, a jump from a frame that has been taken down is a tail call.
 	if in.Flow == decode.IndirectJump && !p.namesContents && !p.regs[in.Via].isElement() && p.hasNoFrame(&p.state, p.ra) {
-		return new(p.entryFrame())
+		return &p.entry.frame
 	}
 	if in.Flow != decode.Return {
 		return nil
 	}
-	frame := p.entryFrame()
+	frame := &p.reached.Frame
+	*frame = p.entry.frame
 	if p.machine.HasLinkRegister {
 		frame.RA = registerPlus(in.Via, 0)
 	}
-	return &frame
+	return frame
 }
 
 func (p *probe) advance(in *decode.Inst, addr uint64) (next uint64, goesOn bool) {
 	next = addr + uint64(in.Length)
 	switch in.Flow {
-	case decode.Next:
-		return next, true
 	case decode.Branch:
 		if in.Condition != decode.Above && !p.isUnsureTarget(in.Target) && !p.looksCold(in.Target, addr) {
 			p.postpone(in.Target)
@@ -199,7 +202,10 @@ func (p *probe) advance(in *decode.Inst, addr uint64) (next uint64, goesOn bool)
 
 func (p *probe) postpone(addr uint64) {
 	if len(p.pending) < maxProbeBranches {
-		p.pending = append(p.pending, fork{addr, p.state, len(p.calls)})
+		later := push(&p.pending)
+		later.addr = addr
+		later.state = p.state
+		later.calls = len(p.calls)
 	}
 }
 
@@ -225,7 +231,7 @@ func (w *walk) findsWitness(addr uint64, s *state) bool {
 		return false
 	}
 	for _, next := range p.calls {
-		w.confirmed[next] = true
+		w.confirmed.add(next)
 	}
 	return true
 }
@@ -235,9 +241,7 @@ func (c *Code) solve(addr uint64) (s state, ok bool) {
 	p := c.newProbe()
 	defer p.release()
 	p.namesContents = true
-	for r := range decode.Scratch {
-		p.regs[r] = entryValue(r)
-	}
+	p.state = c.blank
 	frame := p.search(addr)
 	if frame == nil || frame.Outermost() {
 		return s, false
@@ -247,12 +251,12 @@ func (c *Code) solve(addr uint64) (s state, ok bool) {
 		return s, false // the row does not say with which key
 	}
 	ownSP := newBase(addr-1, true) // a name that no meeting point has
-	s.regs[c.sp] = ownSP
+	s.put(c.sp, ownSP)
 	// place notes that what was found at the end, v, is wanted.
 	place := func(v, wanted value) bool {
 		wanted = wanted.plus(-int64(v.offset))
 		if r, isRegister := v.entryRegister(); isRegister {
-			s.regs[r] = wanted
+			s.put(r, wanted)
 			return r == c.sp || r == c.ra || c.machine.CalleeSaved>>r&1 != 0
 		}
 		if !v.isContent() {

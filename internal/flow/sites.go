@@ -7,33 +7,33 @@ import "github.com/sframegen/sframegen/internal/arch/decode"
 
 // callSites collects the calls that a sweep finds.
 type callSites struct {
-	list []callSite
-	// seemsFinal holds the functions and GOT slots of which most calls end their code.
-	seemsFinal map[uint64]bool
+	list    []callSite
+	tallies addrMap[tally] // by the function or GOT slot
 }
 
 type callSite struct{ called, next uint64 }
 
+// tally counts the calls of a function, and those of them that end their code.
+type tally struct{ calls, ends uint32 }
+
 func (s *callSites) add(called, next uint64) { s.list = append(s.list, callSite{called, next}) }
 
-func (c *Code) weighCallSites() {
+// seemsFinal reports whether most calls of a function end their code.
+func (s *callSites) seemsFinal(called uint64) bool {
 	const fewest = 3
-	type tally struct{ calls, ends int }
-	tallies := map[uint64]tally{}
+	t, _ := s.tallies.get(called)
+	return t.ends >= fewest && t.ends > t.calls/2
+}
+
+func (c *Code) weighCallSites() {
 	for _, site := range c.sites.list {
-		t := tallies[site.called]
+		t, _ := c.sites.tallies.place(site.called)
 		t.calls++
 		if c.endsCode(site.next) {
 			t.ends++
 		}
-		tallies[site.called] = t
 	}
-	c.sites = callSites{seemsFinal: map[uint64]bool{}}
-	for called, t := range tallies {
-		if t.ends >= fewest && 2*t.ends > t.calls {
-			c.sites.seemsFinal[called] = true
-		}
-	}
+	c.sites.list = nil
 }
 
 // endsCode reports whether what lies at next cannot be the rest of the code before it.
@@ -46,6 +46,5 @@ func (c *Code) endsCode(next uint64) bool {
 	if m&isTarget != 0 {
 		return false
 	}
-	var in decode.Inst
-	return behind != next || c.fetch(&in, next) && in.Flow == decode.Trap
+	return behind != next || c.fetch(&c.inst, next) && c.inst.Flow == decode.Trap
 }

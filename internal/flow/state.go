@@ -1,6 +1,10 @@
 package flow
 
-import "github.com/sframegen/sframegen/internal/arch/decode"
+import (
+	"math/bits"
+
+	"github.com/sframegen/sframegen/internal/arch/decode"
+)
 
 // A symbol stands for a number that is not known until the program runs, but that
 // stays the same throughout one call of a function.
@@ -70,6 +74,10 @@ type slot struct {
 	isFreed bool
 }
 
+func (s *slot) isSame(other *slot) bool {
+	return s.addr.differs(other.addr)|s.content.differs(other.content) == 0 && s.isFreed == other.isFreed
+}
+
 const (
 	slotSize = 8
 	maxSlots = 20 // AArch64 saves twelve registers
@@ -82,9 +90,18 @@ type comparison struct {
 	limit       int32 // in place of right
 }
 
+// dropIfWritten forgets the comparison if one of its registers is among these.
+func (c *comparison) dropIfWritten(registers uint64) {
+	if (registers>>(c.left&63)|registers>>(c.right&63))&1 != 0 {
+		*c = comparison{}
+	}
+}
+
 // state is what holds at an instruction, by whichever path it is reached.
 type state struct {
-	regs     [decode.Scratch + 1]value
+	// known has a bit for each register whose value is not unknown, so that loops can skip the others.
+	known    uint64
+	regs     [decode.Scratch + 1]value // written only by put
 	flags    comparison
 	numSlots int
 	slots    [maxSlots]slot
@@ -95,6 +112,25 @@ func (s *state) get(r decode.Reg) value {
 		return number(0)
 	}
 	return s.regs[r]
+}
+
+func (s *state) put(r decode.Reg, v value) {
+	bit := uint64(1) << (r & 63)
+	known := s.known | bit
+	if v.symbol == unknown {
+		known &^= bit
+	}
+	s.known = known
+	s.regs[r] = v
+}
+
+// lowest returns the first register of a set.
+func lowest(registers uint64) decode.Reg { return decode.Reg(bits.TrailingZeros64(registers)) }
+
+// differs is != without a branch, which the processor would often guess wrong.
+func (v value) differs(other value) uint64 {
+	difference := uint64(v.symbol^other.symbol) | uint64(uint32(v.offset^other.offset))
+	return -difference >> 63
 }
 
 func (s *state) load(addr value) value { return s.slotAt(addr).content }
@@ -144,19 +180,22 @@ func (s *state) remember(addr, content value) {
 
 // meet keeps what also holds in other, which arrives at addr, and reports whether that is less.
 func (s *state) meet(other *state, sp decode.Reg, addr uint64) (changed bool) {
-	for r := range s.regs {
-		if s.regs[r] == other.regs[r] {
-			continue
-		}
+	lost := s.known &^ other.known
+	for both := s.known & other.known; both != 0; both &= both - 1 {
+		r := lowest(both)
+		lost |= s.regs[r].differs(other.regs[r]) << (r & 63)
+	}
+	for ; lost != 0; lost &= lost - 1 {
+		r := lowest(lost)
 		left := value{}
-		if decode.Reg(r) == sp {
+		if r == sp {
 			left = newBase(addr, true)
 		}
 		changed = changed || s.regs[r] != left
-		s.regs[r] = left
+		s.put(r, left)
 	}
 	for i := s.numSlots - 1; i >= 0; i-- {
-		isInSamePlace := i < other.numSlots && other.slots[i] == s.slots[i]
+		isInSamePlace := i < other.numSlots && other.slots[i].isSame(&s.slots[i])
 		if isInSamePlace {
 			continue
 		}

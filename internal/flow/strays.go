@@ -66,13 +66,10 @@ func (w *walk) findStrays() (found bool) {
 		}
 		// Cold parts follow each other closely, so a witness may lie behind those of several other functions.
 		isOthersColdPart := w.marksAt(b.addr)&(isFarTarget|isAfterEnd) == isFarTarget|isAfterEnd
-		if !isOthersColdPart && (w.confirmed[b.addr] || w.isConfirmed(b.addr, &b.state)) {
+		if !isOthersColdPart && (w.confirmed.has(b.addr) || w.isConfirmed(b.addr, &b.state)) {
 			continue
 		}
-		if w.strays == nil {
-			w.strays = map[uint64]bool{}
-		}
-		w.strays[b.addr] = true
+		w.strays.add(b.addr)
 		found = true
 	}
 	return found
@@ -81,11 +78,9 @@ func (w *walk) findStrays() (found bool) {
 // startsAnotherFunction reports whether an instruction saves FP together with a link
 // register that has been overwritten. A path gets there by running off its function's end.
 func (it *interpreter) startsAnotherFunction(in *decode.Inst) bool {
-	if in.NumOps < 2 || !it.machine.HasLinkRegister || it.regs[it.ra].symbol != unknown {
-		return false
-	}
-	stores := func(r decode.Reg) bool {
-		return slices.ContainsFunc(in.Ops[:in.NumOps], func(op decode.Op) bool { return op.Action == decode.Store && op.Dst == r })
-	}
-	return stores(it.fp) && stores(it.ra)
+	return it.machine.HasLinkRegister && in.NumOps >= 2 && it.savesLostRA(in)
+}
+
+func (it *interpreter) savesLostRA(in *decode.Inst) bool {
+	return it.regs[it.ra].symbol == unknown && in.Stores(it.fp) && in.Stores(it.ra)
 }

@@ -2,6 +2,7 @@ package flow
 
 import (
 	"debug/elf"
+	"math/bits"
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/arch/decode"
@@ -33,7 +34,7 @@ func (c *Code) readLinks() {
 		if r.Symbol == 0 || int(r.Symbol) >= count {
 			c.mark(uint64(r.Addend), isReferred)
 			if got != nil && r.Off-got.Addr < got.Size {
-				c.imports[r.Off] = importedFunction{definition: uint64(r.Addend)}
+				c.imports.set(r.Off, importedFunction{definition: uint64(r.Addend)})
 			}
 			return
 		}
@@ -47,7 +48,7 @@ func (c *Code) readLinks() {
 		if s.Section != 0 && s.Type() == elf.STT_FUNC {
 			imported.definition = s.Value
 		}
-		c.imports[r.Off] = imported
+		c.imports.set(r.Off, imported)
 	})
 }
 
@@ -57,16 +58,35 @@ func (c *Code) readFilledSlots(got *elffile.Section) {
 	for at := 0; at+slotSize <= len(slots); at += slotSize {
 		target := c.machine.Order.U64(slots[at:])
 		if c.program.Text.Find(target) != nil && !isStub(c.program, target) {
-			c.imports[got.Addr+uint64(at)] = importedFunction{definition: target}
+			c.imports.set(got.Addr+uint64(at), importedFunction{definition: target})
 		}
 	}
 }
 
 func (c *Code) sweepAll() {
+	// Compiled x86-64 code has an instruction in every third or fourth byte. What finds no room is decoded again when it is needed.
+	const maxListed = 1 << 20
+	size := 0
+	for i := range c.regions {
+		size += len(c.regions[i].bytes)
+	}
+	c.listing = decode.NewListing(min(size/max(3, int(c.machine.CodeAlign)), maxListed))
+	starts := uint32(0)
 	for i := range c.regions {
 		c.sweep(&c.regions[i])
+		starts = c.regions[i].countStarts(starts)
 	}
 	c.weighCallSites()
+}
+
+// countStarts goes on from the count of the regions before.
+func (r *region) countStarts(count uint32) uint32 {
+	r.startsBefore = make([]uint32, (len(r.marks)+marksInWord-1)/marksInWord)
+	for word := range r.startsBefore {
+		r.startsBefore[word] = count
+		count += uint32(bits.OnesCount64(r.wordOfMarks(word*marksInWord) & (inEachByte * uint64(isStart))))
+	}
+	return count
 }
 
 // sweep decodes a region from start to end, and starts afresh at each known entry.
@@ -75,6 +95,7 @@ func (c *Code) sweep(r *region) {
 	follows := isAfterEnd
 	for at := uint64(0); at < uint64(len(r.bytes)); {
 		c.machine.Decode(&in, r.bytes[at:], r.start+at)
+		next := r.nextStart(at, uint64(in.Length))
 		r.marks[at] |= isStart | follows
 		// Linkers fill with zeros, and on x86-64 one zero takes the next function's first bytes for its operands.
 		isFill := r.bytes[at] == 0 && follows == isAfterEnd && c.machine.CodeAlign == 1
@@ -86,13 +107,13 @@ func (c *Code) sweep(r *region) {
 		default:
 			follows = isAfterEnd
 		}
-		next := r.nextStart(at, uint64(in.Length))
 		if in.Flow == decode.Invalid || in.IsOdd || isFill || in.Flow == decode.Trap && r.bytes[at] == 0 && r.bytes[next-1] == 0 {
 			next = r.markNoise(at, next, uint64(c.machine.CodeAlign))
 			follows = isAfterEnd
 		} else {
 			c.markNamed(&in, r.start+at)
 		}
+		c.listing.Add(&in, r.start+at)
 		at = next
 	}
 }
@@ -100,6 +121,12 @@ func (c *Code) sweep(r *region) {
 // nextStart returns the offset behind an instruction, or that of an entry inside it.
 func (r *region) nextStart(at, length uint64) uint64 {
 	end := min(at+length, uint64(len(r.bytes)))
+	if length <= marksInWord {
+		behindFirst := r.wordOfMarks(int(at)) << (64 - 8*length) >> (64 - 8*length) >> 8
+		if behindFirst&(inEachByte*uint64(isEntry|isReferred)) == 0 {
+			return end
+		}
+	}
 	for inside := at + 1; inside < end; inside++ {
 		if m := r.marks[inside]; m&isEntry != 0 || m&isReferred != 0 && (r.start+inside)%functionAlign == 0 {
 			return inside
@@ -134,7 +161,8 @@ func (c *Code) markNamed(in *decode.Inst, addr uint64) {
 		c.mark(in.Target, isEntry)
 		c.sites.add(in.Target, addr+uint64(in.Length))
 	case in.Flow == decode.IndirectCall && in.Ref != 0:
-		c.mark(c.imports[in.Ref].definition, isEntry)
+		imported, _ := c.imports.get(in.Ref)
+		c.mark(imported.definition, isEntry)
 		c.sites.add(in.Ref, addr+uint64(in.Length))
 	case in.Flow == decode.Jump || in.Flow == decode.Branch:
 		c.mark(in.Target, isTarget)

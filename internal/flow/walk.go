@@ -1,6 +1,8 @@
 package flow
 
 import (
+	"slices"
+
 	"github.com/sframegen/sframegen/internal/arch/decode"
 	"github.com/sframegen/sframegen/internal/reason"
 )
@@ -18,8 +20,12 @@ const (
 
 // block is a run of instructions that is entered only at its start.
 type block struct {
+	blockHead
+	state state
+}
+
+type blockHead struct {
 	addr        uint64
-	state       state
 	isQueued    bool
 	isJumpedTo  bool // by this walk, or it is the start
 	first, last int  // its stretches, from when it was last run
@@ -29,14 +35,14 @@ type block struct {
 type walk struct {
 	interpreter
 	manner    manner
-	index     map[uint64]int
+	index     addrMap[int]
 	blocks    []block
 	queue     []int
-	doubtful  []block         // the states behind calls that may not return
-	confirmed map[uint64]bool // the addresses behind calls from which a witness was found
-	strays    map[uint64]bool // the addresses that this walk must not fall into
-	branched  state           // room for the state behind a branch
-	inst      decode.Inst     // and for the current instruction
+	doubtful  []block     // the states behind calls that may not return
+	confirmed addrSet     // the addresses behind calls from which a witness was found
+	strays    addrSet     // the addresses that this walk must not fall into
+	branched  state       // room for the state behind a branch
+	inst      decode.Inst // and for the current instruction
 	stretches []Stretch
 	// visit, if set, is called before each instruction.
 	visit func(addr uint64, in *decode.Inst)
@@ -44,6 +50,11 @@ type walk struct {
 	// The registers other than the link register through which this attempt has returned, and the last one had.
 	copiesOfRA, trustedCopies uint32
 
+	outcome
+}
+
+// outcome is what an attempt has found.
+type outcome struct {
 	summary      callee
 	contradicted bool
 	witnessed    bool // some path has led to the caller, or into proved rows
@@ -66,8 +77,7 @@ func (w *walk) release() { w.idle = append(w.idle, w) }
 func (c *Code) walkFunction(addr uint64) callee {
 	w := c.newWalk()
 	defer w.release()
-	start := c.entryState()
-	if !w.run(addr, &start, fromEntry) && !w.run(addr, &start, warily) {
+	if !w.run(addr, &c.entry.state, fromEntry) && !w.run(addr, &c.entry.state, warily) {
 		return c.unknownCallee(doubtfully)
 	}
 	summary := w.summary
@@ -78,19 +88,21 @@ func (c *Code) walkFunction(addr uint64) callee {
 	return summary
 }
 
-// emptied returns an empty map. Clearing a large one would cost its size each time.
-func emptied[V any](m map[uint64]V) map[uint64]V {
-	if m == nil || len(m) > 64 {
-		return map[uint64]V{}
+// push lengthens a list and returns the new element, which may hold anything. States
+// are large, and append would build one and then copy it.
+func push[T any](list *[]T) *T {
+	n := len(*list)
+	if n == cap(*list) {
+		*list = slices.Grow(*list, n+1)
 	}
-	clear(m)
-	return m
+	*list = (*list)[:n+1]
+	return &(*list)[n]
 }
 
 // run reports whether the walk from addr is free of contradictions.
 func (w *walk) run(addr uint64, start *state, how manner) bool {
 	const maxAttempts = 4
-	w.strays = nil
+	w.strays.empty()
 	w.copiesOfRA = 0
 	for range maxAttempts {
 		if !w.attempt(addr, start, how) {
@@ -104,13 +116,17 @@ func (w *walk) run(addr uint64, start *state, how manner) bool {
 }
 
 func (w *walk) attempt(addr uint64, start *state, how manner) bool {
-	*w = walk{
-		strays:     w.strays,
-		copiesOfRA: w.copiesOfRA, trustedCopies: w.copiesOfRA,
-		interpreter: interpreter{Code: w.Code, tables: w.tables[:0]},
-		manner:      how, index: emptied(w.index), confirmed: emptied(w.confirmed), summary: callee{preserved: ^uint32(0)},
-		blocks: w.blocks[:0], queue: w.queue[:0], doubtful: w.doubtful[:0], stretches: w.stretches[:0],
-	}
+	w.manner = how
+	w.trustedCopies = w.copiesOfRA
+	w.visit = nil
+	w.outcome = outcome{summary: callee{preserved: ^uint32(0)}}
+	w.index.empty()
+	w.confirmed.empty()
+	w.tables = w.tables[:0]
+	w.blocks = w.blocks[:0]
+	w.queue = w.queue[:0]
+	w.doubtful = w.doubtful[:0]
+	w.stretches = w.stretches[:0]
 	w.arrive(addr, start, true)
 	for !w.contradicted {
 		if last := len(w.queue) - 1; last >= 0 {
@@ -126,18 +142,19 @@ func (w *walk) attempt(addr uint64, start *state, how manner) bool {
 
 // arrive joins s to what is known at addr.
 func (w *walk) arrive(addr uint64, s *state, byJump bool) {
-	i, isKnown := w.index[addr]
-	if !isKnown {
-		i = len(w.blocks)
-		w.index[addr] = i
-		w.blocks = append(w.blocks, block{addr: addr, state: *s})
-		w.contradicted = w.contradicted || i > maxBlocks
+	number, isNew := w.index.place(addr)
+	if isNew {
+		*number = len(w.blocks)
+		b := push(&w.blocks)
+		b.blockHead = blockHead{addr: addr}
+		b.state = *s
+		w.contradicted = w.contradicted || *number > maxBlocks
 	}
-	b := &w.blocks[i]
+	b := &w.blocks[*number]
 	b.isJumpedTo = b.isJumpedTo || byJump
-	if (!isKnown || b.state.meet(s, w.sp, addr)) && !b.isQueued {
+	if (isNew || b.state.meet(s, w.sp, addr)) && !b.isQueued {
 		b.isQueued = true
-		w.queue = append(w.queue, i)
+		w.queue = append(w.queue, *number)
 	}
 }
 
@@ -151,17 +168,17 @@ func (w *walk) settleDoubt() bool {
 		return false
 	}
 	addr := w.doubtful[last].addr
-	behind := w.doubtful[last].state
+	behind := &w.doubtful[last].state // nothing is added while it is in use
 	w.doubtful = w.doubtful[:last]
 	// Proved code behind padding is the next function, whose first row would bear out any guess.
 	next := w.skipPadding(addr)
 	leadsElsewhere := w.needsWitness() && next != addr && w.isProved(next)
-	if !w.strays[addr] && (w.confirmed[addr] || !leadsElsewhere && w.findsWitness(addr, &behind)) {
-		w.confirmed[addr] = true
-		w.arrive(addr, &behind, false)
+	if !w.strays.has(addr) && (w.confirmed.has(addr) || !leadsElsewhere && w.findsWitness(addr, behind)) {
+		w.confirmed.add(addr)
+		w.arrive(addr, behind, false)
 	} else {
 		w.summary.returns = max(w.summary.returns, doubtfully)
-		w.giveUpCall(addr, &behind)
+		w.giveUpCall(addr, behind)
 	}
 	return true
 }
@@ -172,18 +189,24 @@ func (w *walk) runBlock(i int) {
 	w.frameChanged = true
 	first := len(w.stretches)
 	in := &w.inst
+	var stretch *Stretch
 	for addr, goesOn := w.blocks[i].addr, true; goesOn && !w.contradicted; {
 		if !w.fetch(in, addr) || w.startsAnotherFunction(in) {
 			w.contradicted = w.manner != withinBounds
 			break
 		}
 		next := addr + uint64(in.Length)
-		w.record(addr, next)
+		if w.frameChanged {
+			stretch = w.startStretch(addr)
+		}
+		stretch.End = next
 		if w.visit != nil {
 			w.visit(addr, in)
 		}
 		w.apply(in, addr)
-		w.distrustLinkRegister(addr)
+		if w.trustedCopies != 0 {
+			w.distrustLinkRegister(addr)
+		}
 		isPlain := in.Flow == decode.Next && w.recent.isPlain(next)
 		goesOn = isPlain || w.transfer(in, addr, next) && w.fallInto(next, &w.state)
 		addr = next
@@ -191,19 +214,18 @@ func (w *walk) runBlock(i int) {
 	w.blocks[i].first, w.blocks[i].last = first, len(w.stretches)
 }
 
-// record gives the instruction in [addr, next) the row of the current state.
-func (w *walk) record(addr, next uint64) {
-	if !w.frameChanged {
-		w.stretches[len(w.stretches)-1].End = next
-		return
-	}
+// startStretch gives the instructions from addr on the row of the current state.
+func (w *walk) startStretch(addr uint64) *Stretch {
 	w.frameChanged = false
-	row := w.rowOf(&w.state)
-	w.stretches = append(w.stretches, Stretch{Start: addr, End: next, Row: row})
+	stretch := push(&w.stretches)
+	stretch.Start = addr
+	row := &stretch.Row
+	w.describe(row, &w.state)
 	isLost := row.Reason == reason.Unproved || row.Reason == reason.RARule
 	isAboveFrame := w.regs[w.sp].symbol == cfa && w.regs[w.sp].offset > w.entrySP().offset
 	if isLost && w.manner != withinBounds || isAboveFrame && w.needsWitness() {
 		w.contradicted = true
 	}
 	w.hasPrologue = w.hasPrologue || w.machine.HasLinkRegister && row.RA.Deref && row.RA.Offset < 0
+	return stretch
 }

@@ -10,6 +10,7 @@ func (d a64) writesRdOrSP() { d.clobber(d.orSP(rd)) }
 
 func (d a64) goTo(flow Flow, words int64) {
 	d.Flow = flow
+	d.KeepsFlags = flow == Branch
 	d.Target = d.addr + uint64(4*words)
 }
 
@@ -105,7 +106,7 @@ func (d a64) addImmediate() {
 	d.KeepsFlags = !setsFlags
 	switch {
 	case setsFlags && subtracts && d.orZero(rd) == NoReg:
-		d.do(Op{Action: Compare, Src: d.orSP(rn), Index: NoReg, Imm: imm})
+		*d.newOp() = Op{Action: Compare, Src: d.orSP(rn), Index: NoReg, Imm: imm}
 	case setsFlags:
 		d.writesRd()
 	case !d.is64():
@@ -123,7 +124,7 @@ func (d a64) logicalImmediate() {
 	case operation == test:
 		d.writesRd()
 	case operation == and && d.is64() && d.orZero(rn) != NoReg:
-		d.do(Op{Action: Realign, Dst: d.orSP(rd), Src: d.orSP(rn)})
+		*d.newOp() = Op{Action: Realign, Dst: d.orSP(rd), Src: d.orSP(rn)}
 	case operation == or && d.is64() && d.has(22) && d.orZero(rn) == NoReg:
 		// A run of ones, rotated. Assemblers use it for some frame sizes.
 		ones := uint64(1)<<(d.field(10, 6)+1) - 1
@@ -144,7 +145,7 @@ func (d a64) moveWide() {
 	case operation == inverted && d.is64():
 		d.set(dst, NoReg, ^imm)
 	case operation == kept && d.field(21, 2) == 1 && dst != NoReg:
-		d.do(Op{Action: SetHigh, Dst: dst, Imm: imm})
+		*d.newOp() = Op{Action: SetHigh, Dst: dst, Imm: imm}
 	default:
 		d.writesRd()
 	}
@@ -152,7 +153,7 @@ func (d a64) moveWide() {
 
 func (d a64) narrow() {
 	if dst := d.orZero(rd); dst != NoReg {
-		d.do(Op{Action: Narrow, Dst: dst, Src: d.orZero(rn)})
+		*d.newOp() = Op{Action: Narrow, Dst: dst, Src: d.orZero(rn)}
 	}
 }
 
@@ -163,7 +164,7 @@ func (d a64) moveRegister() {
 	case d.is64():
 		d.add(dst, d.orZero(rm), 0)
 	default:
-		d.do(Op{Action: Narrow, Dst: dst, Src: d.orZero(rm)})
+		*d.newOp() = Op{Action: Narrow, Dst: dst, Src: d.orZero(rm)}
 	}
 }
 
@@ -184,15 +185,15 @@ func (d a64) addRegisters() {
 	isLeftShift := isExtended || d.field(22, 2) == 0
 	switch isPlain := d.is64() && isLeftShift && op.Index != NoReg && op.Src != NoReg; {
 	case op.Dst == NoReg && isPlain && subtracts && op.Shift == 0:
-		d.do(Op{Action: Compare, Src: op.Src, Index: op.Index})
+		*d.newOp() = Op{Action: Compare, Src: op.Src, Index: op.Index}
 	case op.Dst == NoReg:
 	case !isPlain || subtracts && op.Shift != 0:
 		d.clobber(op.Dst)
 	case subtracts:
 		op.Action = SubRegs
-		d.do(op)
+		*d.newOp() = op
 	default:
-		d.do(op)
+		*d.newOp() = op
 	}
 }
 
@@ -363,6 +364,6 @@ func (d a64) withIndex() {
 		d.clobber(dst)
 	default:
 		shift := uint8(d.field(12, 1) * d.field(30, 2))
-		d.do(Op{Action: LoadElement, Dst: dst, Src: d.orSP(rn), Index: d.orZero(rm), Shift: shift, Size: size, Signed: d.has(23)})
+		*d.newOp() = Op{Action: LoadElement, Dst: dst, Src: d.orSP(rn), Index: d.orZero(rm), Shift: shift, Size: size, Signed: d.has(23)}
 	}
 }

@@ -89,8 +89,26 @@ const (
 // Scratch is a register of ours, for the value that a jump or an exchange passes through.
 const Scratch Reg = 32
 
+const maxOps = 4
+
 // Inst is one instruction. Its Ops happen in order, and then its Clobbers.
 type Inst struct {
+	outline
+	Target   uint64
+	Ref      uint64 // an address that it names by itself, or 0
+	ReadsRef bool   // Ref is read or written, not only formed
+	IsOdd    bool   // it is valid, but in a program more likely to be data
+	Ops      [maxOps]Op
+
+	// If it has been read from a listing.
+	number int
+	end    uint64
+
+	x86 x86 // room for the decoder, which would otherwise allocate it
+}
+
+// outline is the small part of an instruction, which every one has.
+type outline struct {
 	Length    uint8
 	Flow      Flow
 	Condition Condition
@@ -98,44 +116,36 @@ type Inst struct {
 	NumOps    uint8
 
 	IsPadding  bool // it is a no-op or a filler, of a kind that aligns code
-	IsOdd      bool // it is valid, but in a program more likely to be data
 	KeepsFlags bool
-	ReadsRef   bool // Ref is read or written, not only formed
+	isFollowed bool // in a listing, by the instruction at its end
 
 	Clobbers uint32 // a bit for each register that gets a value that the Ops do not say
-	Target   uint64
-	Ref      uint64 // an address that it names by itself, or 0
-	Ops      [4]Op
-
-	x86 x86 // room for the decoder, which would otherwise allocate it
 }
 
 // reset leaves the operations as they are, since clearing them would take longer than most decoding.
 func (in *Inst) reset() {
-	in.Flow = Next
-	in.Condition = Other
-	in.NumOps = 0
-	in.IsPadding = false
-	in.IsOdd = false
-	in.KeepsFlags = false
+	in.outline = outline{Flow: Next}
 	in.ReadsRef = false
-	in.Clobbers = 0
+	in.IsOdd = false
 	in.Ref = 0
 }
 
-func (in *Inst) do(op Op) {
-	in.Ops[in.NumOps] = op
+// newOp makes room for an operation.
+func (in *Inst) newOp() *Op {
 	in.NumOps++
+	return &in.Ops[(in.NumOps-1)%maxOps]
 }
 
-func (in *Inst) add(dst, src Reg, imm int64) { in.do(Op{Action: Add, Dst: dst, Src: src, Imm: imm}) }
+func (in *Inst) add(dst, src Reg, imm int64) {
+	*in.newOp() = Op{Action: Add, Dst: dst, Src: src, Imm: imm}
+}
 
 func (in *Inst) load(dst, base Reg, offset int64) {
-	in.do(Op{Action: Load, Dst: dst, Src: base, Imm: offset})
+	*in.newOp() = Op{Action: Load, Dst: dst, Src: base, Imm: offset}
 }
 
 func (in *Inst) store(value, base Reg, offset int64, size uint8) {
-	in.do(Op{Action: Store, Dst: value, Src: base, Imm: offset, Size: size})
+	*in.newOp() = Op{Action: Store, Dst: value, Src: base, Imm: offset, Size: size}
 }
 
 func (in *Inst) clobber(r Reg) {
@@ -154,6 +164,16 @@ func (in *Inst) Writes(r Reg) bool {
 	return in.Clobbers>>r&1 != 0
 }
 
+// Stores reports whether the instruction writes the value of a register to memory.
+func (in *Inst) Stores(r Reg) bool {
+	for i := range in.Ops[:in.NumOps] {
+		if op := &in.Ops[i]; op.Action == Store && op.Dst == r {
+			return true
+		}
+	}
+	return false
+}
+
 // Machine is an instruction set, with the conventions of Linux programs for it.
 type Machine struct {
 	*arch.Arch
@@ -161,6 +181,7 @@ type Machine struct {
 	// An invalid one has the least length that an instruction can have.
 	Decode func(in *Inst, code []byte, addr uint64)
 
+	NumRegisters    Reg    // the general ones
 	HasLinkRegister bool   // a call leaves the return address in RA, not on the stack
 	CalleeSaved     uint32 // as in the ABI, unless the code has conventions of its own
 	RedZone         int32  // bytes below SP that signal handlers leave alone
@@ -177,14 +198,14 @@ func For(a *arch.Arch) *Machine {
 	case elf.EM_X86_64:
 		x86Tables()
 		return &Machine{
-			Arch: a, Decode: decodeX86, CalleeSaved: a.CalleeSaved, RedZone: 128,
+			Arch: a, Decode: decodeX86, NumRegisters: 16, CalleeSaved: a.CalleeSaved, RedZone: 128,
 			SystemCallNumber: rax, SystemCallClobbers: 1<<rax | 1<<rcx | 1<<r11,
 			Clones: []int64{56, 435}, SignalReturns: []int64{15}, Exits: []int64{60, 231},
 		}
 	case elf.EM_AARCH64:
 		a64Tables()
 		return &Machine{
-			Arch: a, Decode: decodeA64, HasLinkRegister: true, CalleeSaved: a.CalleeSaved,
+			Arch: a, Decode: decodeA64, NumRegisters: 32, HasLinkRegister: true, CalleeSaved: a.CalleeSaved,
 			SystemCallNumber: 8, SystemCallClobbers: 1<<0 | 1<<1,
 			Clones: []int64{220, 435}, SignalReturns: []int64{139}, Exits: []int64{93, 94},
 		}

@@ -5,13 +5,19 @@ import "encoding/binary"
 // x86 is an instruction while it is being read.
 type x86 struct {
 	*Inst
-	code []byte
+	// code has room behind the longest instruction, so that no read needs a check.
+	code [longestRead + 8]byte
+	x86Fields
+}
+
+const longestRead = MaxLength + 1
+
+type x86Fields struct {
 	addr uint64
-	at   int
+	at   uint8
 
 	// From the prefixes.
 	rex           byte // in the layout of a REX prefix, also if it came from another
-	hasREX        bool
 	selector      byte // 66, f2 or f3, which choose among vector instructions; or 0
 	operand16     bool
 	otherAddress  bool // a segment or a 32-bit address, so the memory operand is not what it seems
@@ -35,16 +41,21 @@ type x86 struct {
 
 const rexW, rexR, rexX, rexB = 8, 4, 2, 1
 
+// hasREX is false where the bits came from another prefix.
+func (d *x86) hasREX() bool { return d.rex >= 0x40 }
+
 func decodeX86(in *Inst, code []byte, addr uint64) {
-	// With room for the longest instruction and its overrun, no read needs a check.
-	const reach = 32
-	available := len(code)
-	if available < reach {
-		code = append(make([]byte, 0, reach), code...)[:reach]
-	}
 	in.reset()
 	d := &in.x86
-	*d = x86{Inst: in, code: code, addr: addr, vectorSize: 16}
+	if d.Inst != in {
+		d.Inst = in
+	}
+	d.x86Fields = x86Fields{addr: addr, vectorSize: 16}
+	if len(code) >= longestRead {
+		*(*[longestRead]byte)(d.code[:]) = [longestRead]byte(code)
+	} else {
+		clear(d.code[copy(d.code[:], code):])
+	}
 	entry := &x86Maps[d.readOpcode()][d.opcode]
 	d.form = entry.form
 	if d.form&modRM != 0 {
@@ -56,13 +67,13 @@ func decodeX86(in *Inst, code []byte, addr uint64) {
 	if entry.meaning != nil {
 		entry.meaning(d)
 	}
-	if d.form&valid == 0 || d.at > min(available, MaxLength) {
+	if d.form&valid == 0 || int(d.at) > min(len(code), MaxLength) {
 		in.reset()
 		in.Flow = Invalid
 		in.Length = 1
 		return
 	}
-	in.Length = uint8(d.at)
+	in.Length = d.at
 	if d.form&writesAny != 0 {
 		d.applyWrites()
 	}
@@ -75,8 +86,10 @@ func decodeX86(in *Inst, code []byte, addr uint64) {
 
 func (d *x86) next() byte {
 	d.at++
-	return d.code[d.at-1]
+	return d.code[(d.at-1)%longestRead]
 }
+
+func (d *x86) peek() byte { return d.code[d.at%longestRead] }
 
 func (d *x86) end() uint64 { return d.addr + uint64(d.at) }
 
@@ -85,8 +98,14 @@ func (d *x86) ripTarget() uint64 { return d.end() + uint64(d.displacement) }
 // readOpcode reads the prefixes and the opcode, and returns the opcode's map.
 func (d *x86) readOpcode() (opcodeMap byte) {
 	for d.at < MaxLength {
-		b := d.next()
-		switch b {
+		// Half of all instructions have a REX prefix, so a branch would often be guessed wrong.
+		d.rex = x86REX[d.peek()]
+		d.at += d.rex >> 6
+		d.opcode = d.next()
+		if x86Maps[0][d.opcode].form&prefix == 0 {
+			return 0
+		}
+		switch b := d.opcode; b {
 		case 0x66:
 			d.operand16 = true
 			if d.selector == 0 {
@@ -104,22 +123,13 @@ func (d *x86) readOpcode() (opcodeMap byte) {
 		case 0xc4, 0xc5, 0x62:
 			return d.readVector(b)
 		case 0x8f:
-			if d.code[d.at]&0x1f >= 8 {
+			if d.peek()&0x1f >= 8 {
 				return d.readVector(b)
 			}
-			d.opcode = b
 			return 0
 		default:
-			if b&0xf0 != 0x40 {
-				d.opcode = b
-				return 0
-			}
-			d.rex = b
-			d.hasREX = true
-			continue
+			d.at-- // another REX prefix; only that right before the opcode counts
 		}
-		d.rex = 0
-		d.hasREX = false // it counts only right before the opcode
 	}
 	return noMap
 }
@@ -129,7 +139,7 @@ const noMap = 4
 
 func (d *x86) readEscaped() (opcodeMap byte) {
 	opcodeMap = 1
-	switch d.code[d.at] {
+	switch d.peek() {
 	case 0x38:
 		opcodeMap = 2
 		d.at++
@@ -143,7 +153,7 @@ func (d *x86) readEscaped() (opcodeMap byte) {
 
 // readVector reads a VEX, XOP or EVEX prefix, which stores most of its bits inverted.
 func (d *x86) readVector(first byte) (opcodeMap byte) {
-	if d.hasREX || d.selector != 0 {
+	if d.hasREX() || d.selector != 0 {
 		return noMap
 	}
 	b := d.next()
@@ -179,6 +189,8 @@ func (d *x86) readVector(first byte) (opcodeMap byte) {
 	return opcodeMap
 }
 
+var displacementSizes = [4]uint8{0, 1, 4} // by ModRM's mode
+
 func (d *x86) readModRM() {
 	const isRegister, hasSIB, noBase = 3, 4, 5
 	b := d.next()
@@ -207,15 +219,12 @@ func (d *x86) readModRM() {
 		mode = 2
 	}
 	d.isShort = mode == 1
-	d.displacement = d.signed([...]int{0, 1, 4}[mode])
+	d.displacement = d.signed(displacementSizes[mode%4])
 }
 
-func (d *x86) signed(size int) int64 {
-	if size == 0 {
-		return 0
-	}
+func (d *x86) signed(size uint8) int64 {
 	shift := 64 - 8*size
-	v := int64(binary.LittleEndian.Uint64(d.code[min(d.at, len(d.code)-8):])) << shift >> shift
+	v := int64(binary.LittleEndian.Uint64(d.code[d.at%longestRead:])) << shift >> shift
 	d.at += size
 	return v
 }
@@ -246,7 +255,7 @@ func (d *x86) size() uint8 {
 
 // register knows that without a REX prefix, the byte registers 4 to 7 are ah, ch, dh and bh.
 func (d *x86) register(number byte) Reg {
-	if d.form&byteSized != 0 && !d.hasREX {
+	if d.form&byteSized != 0 && !d.hasREX() {
 		number &= 3
 	}
 	return x86Registers[number]

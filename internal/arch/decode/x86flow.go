@@ -38,6 +38,7 @@ func (d *x86) goTo(flow Flow) {
 
 func (d *x86) branch() {
 	d.goTo(Branch)
+	d.KeepsFlags = true
 	if d.opcode < 0x90 {
 		d.Condition = x86Conditions[d.opcode&15]
 	}

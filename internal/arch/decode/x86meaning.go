@@ -22,7 +22,7 @@ func (d *x86) operands() (dst, src Reg) {
 }
 
 // byteArithmetic knows that two zero bytes are far more often data than an addition.
-func (d *x86) byteArithmetic() { d.IsOdd = d.opcode == 0 && d.code[d.at-1] == 0 && d.at == 2 }
+func (d *x86) byteArithmetic() { d.IsOdd = d.opcode == 0 && d.at == 2 && d.code[1] == 0 }
 
 func (d *x86) arithmetic() {
 	const add, subtract, xor = 0x01, 0x29, 0x31
@@ -35,9 +35,9 @@ func (d *x86) arithmetic() {
 	case d.size() != 8 || operation == xor:
 		return
 	case operation == add:
-		d.do(Op{Action: AddRegs, Dst: dst, Src: dst, Index: src})
+		*d.newOp() = Op{Action: AddRegs, Dst: dst, Src: dst, Index: src}
 	case operation == subtract:
-		d.do(Op{Action: SubRegs, Dst: dst, Src: dst, Index: src})
+		*d.newOp() = Op{Action: SubRegs, Dst: dst, Src: dst, Index: src}
 	}
 	d.done()
 }
@@ -68,7 +68,7 @@ func (d *x86) withImmediate() {
 	case operation == subtract:
 		d.add(r, r, -d.imm)
 	case operation == and && d.imm < 0:
-		d.do(Op{Action: Realign, Dst: r, Src: r})
+		*d.newOp() = Op{Action: Realign, Dst: r, Src: r}
 	default:
 		return
 	}
@@ -79,7 +79,7 @@ func (d *x86) compareWith(r Reg) {
 	if d.form&byteSized != 0 || d.opcode == 0x3c {
 		d.imm &= 0xff
 	}
-	d.do(Op{Action: Compare, Src: r, Index: NoReg, Imm: d.imm})
+	*d.newOp() = Op{Action: Compare, Src: r, Index: NoReg, Imm: d.imm}
 }
 
 func (d *x86) compareRAX() { d.compareWith(rax) }
@@ -87,7 +87,7 @@ func (d *x86) compareRAX() { d.compareWith(rax) }
 func (d *x86) compareRegisters() {
 	if !d.isMemory && d.size() == 8 {
 		left, right := d.operands()
-		d.do(Op{Action: Compare, Src: left, Index: right})
+		*d.newOp() = Op{Action: Compare, Src: left, Index: right}
 	}
 }
 
@@ -141,15 +141,15 @@ func (d *x86) leave() {
 func (d *x86) loadOperand(dst Reg, size uint8, signed bool) {
 	switch {
 	case d.otherAddress:
-		d.do(Op{Action: Narrow, Dst: dst, Src: NoReg})
+		*d.newOp() = Op{Action: Narrow, Dst: dst, Src: NoReg}
 	case d.isRIP && size == 8:
 		d.load(dst, NoReg, int64(d.ripTarget()))
 	case d.index == NoReg && size == 8:
 		d.load(dst, d.base, d.displacement)
 	case d.index == NoReg:
-		d.do(Op{Action: Narrow, Dst: dst, Src: NoReg})
+		*d.newOp() = Op{Action: Narrow, Dst: dst, Src: NoReg}
 	default:
-		d.do(Op{Action: LoadElement, Dst: dst, Src: d.base, Index: d.index, Shift: d.shift, Size: size, Signed: signed, Imm: d.displacement})
+		*d.newOp() = Op{Action: LoadElement, Dst: dst, Src: d.base, Index: d.index, Shift: d.shift, Size: size, Signed: signed, Imm: d.displacement}
 		if d.base == NoReg {
 			d.Ref = uint64(d.displacement)
 			d.ReadsRef = true
@@ -162,7 +162,7 @@ func (d *x86) copyRegister() {
 	if d.size() == 8 {
 		d.add(dst, src, 0)
 	} else {
-		d.do(Op{Action: Narrow, Dst: dst, Src: src})
+		*d.newOp() = Op{Action: Narrow, Dst: dst, Src: src}
 	}
 }
 
@@ -201,7 +201,7 @@ func (d *x86) extend() {
 		size = 4
 		signed = true
 	}
-	isHighByte := size == 1 && !d.hasREX && d.rm >= 4
+	isHighByte := size == 1 && !d.hasREX() && d.rm >= 4
 	switch {
 	case d.size() < 4:
 		return
@@ -210,12 +210,12 @@ func (d *x86) extend() {
 	case isHighByte:
 		return
 	default:
-		d.do(Op{Action: Narrow, Dst: x86Registers[d.reg], Src: x86Registers[d.rm]})
+		*d.newOp() = Op{Action: Narrow, Dst: x86Registers[d.reg], Src: x86Registers[d.rm]}
 	}
 	d.done()
 }
 
-func (d *x86) extendRAX() { d.do(Op{Action: Narrow, Dst: rax, Src: rax}) }
+func (d *x86) extendRAX() { *d.newOp() = Op{Action: Narrow, Dst: rax, Src: rax} }
 
 func (d *x86) loadAddress() {
 	d.KeepsFlags = true
@@ -230,7 +230,7 @@ func (d *x86) loadAddress() {
 	case d.index == NoReg:
 		d.add(dst, d.base, d.displacement)
 	default:
-		d.do(Op{Action: AddRegs, Dst: dst, Src: d.base, Index: d.index, Shift: d.shift, Imm: d.displacement})
+		*d.newOp() = Op{Action: AddRegs, Dst: dst, Src: d.base, Index: d.index, Shift: d.shift, Imm: d.displacement}
 	}
 	d.done()
 }
@@ -266,14 +266,14 @@ func (d *x86) moveAbsolute() {
 }
 
 func (d *x86) moveByte() {
-	if d.opcode&7 < 4 || d.hasREX {
-		d.do(Op{Action: SetLow, Dst: d.lowRegister(), Imm: d.imm & 0xff})
+	if d.opcode&7 < 4 || d.hasREX() {
+		*d.newOp() = Op{Action: SetLow, Dst: d.lowRegister(), Imm: d.imm & 0xff}
 		d.done()
 	}
 }
 
 func (d *x86) moveImmediate() {
-	d.imm = d.signed(int(d.size()))
+	d.imm = d.signed(d.size())
 	d.setRegister(d.lowRegister())
 }
 

@@ -43,6 +43,7 @@ const (
 	writesRSI
 	writesRDI
 	storesVector // to its memory operand, if it has one
+	prefix       // or an escape to another map
 
 	writesFixed = writesRAX | writesRCX | writesRDX | writesRBX | writesRSI | writesRDI
 	writesAny   = writesReg | writesRM | writesLow | writesVVVV | writesFixed | storesVector
@@ -57,6 +58,8 @@ type x86Row struct {
 }
 
 var x86OneByte = []x86Row{
+	{"0f 26 2e 36 3e 40-4f 62 64-67 c4 c5 f0 f2 f3", prefix, nil},
+
 	// add, or, adc, sbb, and, sub, xor
 	{"00 08 10 18 20 28 30", modRM | byteSized | writesRM, (*x86).byteArithmetic},
 	{"09 11 19 21", modRM | writesRM, nil},
@@ -88,7 +91,7 @@ var x86OneByte = []x86Row{
 	{"6a", imm8, (*x86).pushOther},
 	{"9c", 0, (*x86).pushOther},
 	{"9d", 0, (*x86).popFlags},
-	{"8f", modRM, (*x86).popOperand},
+	{"8f", modRM | prefix, (*x86).popOperand},
 	{"c9", 0, (*x86).leave},
 
 	// Moves
@@ -234,7 +237,13 @@ type x86Opcode struct {
 // x86Maps is the tables by map and opcode. x86Tables fills it in.
 var x86Maps [11][256]x86Opcode
 
+// x86REX holds each byte that is a REX prefix, and 0 for the others.
+var x86REX [256]byte
+
 var x86Tables = sync.OnceFunc(func() {
+	for rex := byte(0x40); rex <= 0x4f; rex++ {
+		x86REX[rex] = rex
+	}
 	for number, tables := range map[int][][]x86Row{
 		0: {x86OneByte}, 1: {x86Map1}, 2: {x86Map2}, 3: {x86Map3}, 5: {x86Map5}, 6: {x86Map6},
 		x86VectorMap: {x86Map1, x86Vector}, 8: {x86Map8}, 9: {x86Map9}, 10: {x86Map10},
