@@ -92,6 +92,8 @@ func (w *walk) branch(in *decode.Inst) {
 			w.joinRows(in.Target, taken)
 		}
 		w.witnessed = wasWitnessed
+	case w.branchesIntoFunction(in.Target, taken):
+		w.leave(taken, w.ra, w.unknownCallee(doubtfully), false)
 	case w.isUnsureBranch(in):
 		wasWitnessed := w.witnessed
 		w.fallInto(in.Target, taken)

@@ -174,9 +174,10 @@ func (it *interpreter) store(op *decode.Op) {
 	if op.Dst != decode.NoReg {
 		content = it.regs[op.Dst]
 	}
+	// What a probe copies from one slot to another is not followed: a C++ throw puts its handler in the place of the return address.
 	r, isEntry := content.entryRegister()
 	switch {
-	case isEntry && it.machine.CalleeSaved>>r&1 != 0, it.isFramePart(content), it.namesContents && content.symbol >= firstEntry:
+	case isEntry && it.machine.CalleeSaved>>r&1 != 0, it.isFramePart(content), it.namesContents && isEntry:
 		it.remember(addr, content)
 		it.frameChanged = true
 	case it.namesContents && op.Src == it.sp && op.Imm < 0:

@@ -260,9 +260,10 @@ func (r *region) leadsToRows(at int) bool {
 	return at+longestPadding >= len(r.marks)
 }
 
-func (r *region) startsFunction(at int) bool {
+// startsFunction reports whether code with these marks looks like the start of one.
+func startsFunction(m marks) bool {
 	const pointedTo = isStart | isReferred | isAfterEnd
-	return r.marks[at]&(isStart|isEntry) == isStart|isEntry || r.marks[at]&pointedTo == pointedTo
+	return m&(isStart|isEntry) == isStart|isEntry || m&pointedTo == pointedTo
 }
 
 // endOfStretch returns where the row at an offset changes, or where another function starts with it.
@@ -271,7 +272,7 @@ func (r *region) endOfStretch(at int) int {
 	marks := r.marks[:len(ids)]
 	id := ids[at]
 	for end := at + 1; end < len(ids); end++ {
-		if ids[end] != id || marks[end]&(isEntry|isReferred) != 0 && id != noRow && r.startsFunction(end) {
+		if ids[end] != id || marks[end]&(isEntry|isReferred) != 0 && id != noRow && startsFunction(marks[end]) {
 			return end
 		}
 	}
@@ -291,7 +292,7 @@ func (c *Code) appendStretches(stretches []Stretch, r *region) []Stretch {
 	at := 0
 	for _, end := range r.cuts {
 		id := r.rows[at]
-		s := Stretch{r.start + uint64(at), r.start + uint64(end), c.proved.list[id], r.startsFunction(at)}
+		s := Stretch{r.start + uint64(at), r.start + uint64(end), c.proved.list[id], startsFunction(r.marks[at])}
 		if id == noRow {
 			s.Start = c.skipPadding(s.Start)
 			if slices.ContainsFunc(r.marks[at:end], func(m marks) bool { return m&isNoise != 0 }) {

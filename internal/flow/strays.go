@@ -56,6 +56,12 @@ func (w *walk) runsIntoFunction(next uint64, s *state) bool {
 	return w.needsWitness() && w.marksAt(w.blocks[0].addr)&isReferred == 0 && w.marksAt(next)&isReferred != 0 && w.hasNoFrame(s, w.ra)
 }
 
+// branchesIntoFunction is the same for a branch. It may be a tail call, but it may as
+// well go to an empty block at the end of a function that has a frame.
+func (w *walk) branchesIntoFunction(target uint64, s *state) bool {
+	return w.needsWitness() && target > w.blocks[0].addr && startsFunction(w.marksAt(target)) && w.hasNoFrame(s, w.ra)
+}
+
 // findStrays looks for blocks that the walk only fell into or reached by an unsure
 // edge, and that have no witness. It reports whether there are any.
 func (w *walk) findStrays() (found bool) {

@@ -70,7 +70,7 @@ func (c *Code) sweepAll() {
 	for i := range c.regions {
 		size += len(c.regions[i].bytes)
 	}
-	c.listing = decode.NewListing(min(size/max(3, int(c.machine.CodeAlign)), maxListed))
+	c.listing = decode.NewListing(min(size/max(3, c.machine.CodeAlign), maxListed))
 	starts := uint32(0)
 	for i := range c.regions {
 		c.sweep(&c.regions[i])
