@@ -102,6 +102,8 @@ func (f *tracedFrame) line() string {
 		return line + " (by a rule beyond SFrame)"
 	case process.ByFramePointer:
 		return line + " (caller guessed from the frame pointer)"
+	case process.BySearch:
+		return line + " (caller guessed from a word in the frame)"
 	case process.ByBadCall:
 		return line + " (caller guessed, as after a bad call)"
 	}

@@ -63,6 +63,13 @@ func newFile(files *Files, path string, content *source.File) *File {
 // HasTable reports whether the file has an SFrame table, sound or not.
 func (f *File) HasTable() bool { return f.hasTable }
 
+// IsProgram reports whether the file is one that is started, and not a library that can be started too.
+func (f *File) IsProgram() bool {
+	dynamic, _ := f.ELF.Dynamic() // a file without one that can be read has no name as a library
+	_, isLibrary := dynamic[elf.DT_SONAME]
+	return !isLibrary && (f.ELF.Type() == elf.ET_EXEC || f.ELF.Prog(elf.PT_INTERP) != nil || dynamic[elf.DT_FLAGS_1].Value&uint64(elf.DF_1_PIE) != 0)
+}
+
 // ReadMemory reads the code and the constants, which cores and recordings leave out.
 func (f *File) ReadMemory(b []byte, addr uint64) bool {
 	for _, s := range f.ELF.Progs {

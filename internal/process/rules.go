@@ -19,6 +19,14 @@ func (w *Walker) stepByRules(f, caller *Frame, end sframe.End) sframe.End {
 	if rules == nil {
 		return end
 	}
+	end = w.stepBy(f, caller, rules)
+	if end == sframe.EndUnreadableMemory && !f.IsReturnAddress && w.stepBySearch(f, caller, rules) {
+		return sframe.NotEnded
+	}
+	return end
+}
+
+func (w *Walker) stepBy(f, caller *Frame, rules *dwarf.Rules) sframe.End {
 	regs := w.cursor.Registers()
 	next, end := w.follow(rules, &regs)
 	if end == sframe.EndRegisterUnknown {

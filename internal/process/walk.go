@@ -17,6 +17,7 @@ const (
 	ByLoadedTable  Method = "table"     // the file's own SFrame table
 	ByGeneratedRow Method = "generated" // a row made in memory, from CFI, Go's table or the instructions
 	ByRule         Method = "rule"      // a rule that no row can say, or that needs another register than SP and FP
+	BySearch       Method = "search"    // a guess: such a rule, with a word of the frame in the place of one that was not recorded
 	ByBadCall      Method = "bad-call"  // a guess: the PC is not in code, so a call has just gone astray
 	ByFramePointer Method = "frame-pointer"
 )
@@ -131,7 +132,9 @@ func (f *Frame) Within() uint64 {
 }
 
 // IsGuess reports whether the frame's caller was guessed.
-func (f *Frame) IsGuess() bool { return f.Method == ByFramePointer || f.Method == ByBadCall }
+func (f *Frame) IsGuess() bool {
+	return f.Method == ByFramePointer || f.Method == BySearch || f.Method == ByBadCall
+}
 
 // isInCode is also true where a missing file leaves that open.
 func (f *Frame) isInCode() bool { return f.Site != nil || f.Module != nil && f.Module.File == nil }

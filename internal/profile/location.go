@@ -21,7 +21,7 @@ const (
 	inKernel       = "_[k]"
 	byInference    = "_[inferred]"
 	byFramePointer = "_[fp]"
-	byBadCall      = "_[guessed]"
+	byOtherGuess   = "_[guessed]"
 )
 
 // incomplete stands in the place of the frames that were not reached.
@@ -31,8 +31,8 @@ func markOf(f *process.Frame) string {
 	switch {
 	case f.Method == process.ByFramePointer:
 		return byFramePointer
-	case f.Method == process.ByBadCall:
-		return byBadCall
+	case f.IsGuess():
+		return byOtherGuess
 	case f.IsInferred:
 		return byInference
 	}

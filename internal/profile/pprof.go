@@ -100,19 +100,39 @@ func (p *Pprof) addSampleTypes(out *pprof.Profile) {
 	out.DefaultSampleType = first.Name
 }
 
-// addLocations gives addresses as the files have them, so that pprof can find their instructions.
-func (p *Pprof) addLocations(out *pprof.Profile) {
+// addMappings puts first the program with the most locations, since pprof names the profile after the first.
+func (p *Pprof) addMappings(out *pprof.Profile) map[*process.File]*pprof.Mapping {
 	mappings := map[*process.File]*pprof.Mapping{}
-	functions := map[location]*pprof.Function{}
-	for i, l := range p.known.values {
-		if l.file != nil && mappings[l.file] == nil {
+	weights := map[*pprof.Mapping]int{} // of programs only
+	for _, l := range p.known.values {
+		if l.file == nil {
+			continue
+		}
+		m := mappings[l.file]
+		if m == nil {
 			segments := l.file.Segments
-			mappings[l.file] = &pprof.Mapping{
+			m = &pprof.Mapping{
 				ID: uint64(len(mappings) + 1), Start: segments[0].Start, Limit: segments[len(segments)-1].End, Offset: segments[0].Off,
 				File: l.module, BuildID: hex.EncodeToString(l.file.BuildID), HasFunctions: true,
 			}
-			out.Mapping = append(out.Mapping, mappings[l.file])
+			mappings[l.file] = m
+			out.Mapping = append(out.Mapping, m)
+			if l.file.IsProgram() {
+				weights[m] = 1
+			}
+		} else if weights[m] != 0 {
+			weights[m]++
 		}
+	}
+	slices.SortStableFunc(out.Mapping, func(a, b *pprof.Mapping) int { return weights[b] - weights[a] })
+	return mappings
+}
+
+// addLocations gives addresses as the files have them, so that pprof can find their instructions.
+func (p *Pprof) addLocations(out *pprof.Profile) {
+	mappings := p.addMappings(out)
+	functions := map[location]*pprof.Function{}
+	for i, l := range p.known.values {
 		whole := l
 		whole.addr = 0
 		if functions[whole] == nil {

@@ -162,7 +162,6 @@ func (r *replay) commandOf(s *perfdata.Sample) string {
 }
 
 func (r *replay) walk(s *Sample, recorded *perfdata.Sample) {
-	const redZone = 128
 	const largestStack = 8 << 20 // what lies further up is taken for another one
 	r.files.Arch = recorded.Arch
 	r.stack.Start, _ = recorded.Registers.Get(recorded.Arch.SP)
@@ -180,7 +179,7 @@ func (r *replay) walk(s *Sample, recorded *perfdata.Sample) {
 		s.Obstacle = NoStack
 	case s.Obstacle == process.Unreadable && recorded.StackIsCut && s.UnreadableAt-r.stack.Start < largestStack:
 		s.Obstacle = StackCut
-	case s.Obstacle == process.Unreadable && r.stack.Start-s.UnreadableAt <= redZone:
+	case s.Obstacle == process.Unreadable && r.stack.Start-s.UnreadableAt <= process.RedZone:
 		s.Obstacle = RedZone
 	}
 }
