@@ -106,15 +106,15 @@ func (s *ourSample) stack() (frames []frame, hasGuess bool) {
 			module = filepath.Base(f.Module)
 		}
 		frames = append(frames, frame{module, f.Function, pc % pageSize})
-		hasGuess = hasGuess || f.Method == "frame-pointer" || f.Method == "bad-call"
+		hasGuess = hasGuess || f.Method == "frame-pointer" || f.Method == "search" || f.Method == "bad-call"
 	}
 	return frames, hasGuess
 }
 
 type tally struct {
 	apart, judged, ours, onOtherStack, guessed, perf int
-	// Of the stacks that are complete in both and not equal.
-	skippedByPerf, missingInPerf, different int
+	different                                        int // otherwise than by frames that perf lacks, of the stacks that are complete in both
+	arbiter                                          arbiter
 
 	roots    map[frame]bool // of our complete stacks
 	perfEnds map[frame]int
@@ -143,18 +143,12 @@ func (t *tally) add(s *ourSample, theirs []frame, show int) {
 	root := ours[len(ours)-1]
 	t.roots[root] = true
 	isCompleteInBoth := len(theirs) != 0 && root.isSameStart(theirs[len(theirs)-1])
-	lacksFrames, areReal := perfLacks(s, ours, theirs)
-	switch {
-	case !isCompleteInBoth || slices.EqualFunc(ours, theirs, frame.isSame):
-	case lacksFrames && areReal:
-		t.skippedByPerf++
-	case lacksFrames:
-		t.missingInPerf++
-	default:
-		t.different++
-		if t.different <= show {
-			fmt.Fprintf(os.Stderr, "thread %d at %d:\n  ours %x\n  perf %x\n", s.ID, s.Time, printable(ours), printable(theirs))
-		}
+	if !isCompleteInBoth || t.arbiter.add(s, ours, theirs) {
+		return
+	}
+	t.different++
+	if t.different <= show {
+		fmt.Fprintf(os.Stderr, "thread %d at %d:\n  ours %x\n  perf %x\n", s.ID, s.Time, printable(ours), printable(theirs))
 	}
 }
 
@@ -187,7 +181,7 @@ func main() {
 	flag.Parse()
 	name, recording := flag.Arg(0), flag.Arg(1)
 	theirs := readPerf(recording)
-	t := &tally{roots: map[frame]bool{}, perfEnds: map[frame]int{}}
+	t := &tally{roots: map[frame]bool{}, perfEnds: map[frame]int{}, arbiter: arbiter{agreed: map[call]bool{}}}
 	trace := lines("sframegen", "trace", "--json", recording)
 	for trace.Scan() {
 		var s ourSample
@@ -203,9 +197,13 @@ func main() {
 		log.Fatalf("%s: sframegen trace gave %d stacks: %v", name, t.judged, trace.Err())
 	}
 	t.countPerf()
+	shown, open := t.arbiter.decide()
+	for _, l := range open[:min(len(open), *show)] {
+		log.Printf("nothing shows that %+v calls %+v", *l.caller, *l.callee)
+	}
 	percent := func(n int) float64 { return float64(1000*n/t.judged) / 10 }
 	fmt.Printf("| %s | %d | %d | %.1f%% | %.1f%% | %.1f%% | %.1f%% | %d | %d | %d |\n", name, t.judged, t.apart,
-		percent(t.ours), percent(t.guessed), percent(t.onOtherStack), percent(t.perf), t.skippedByPerf, t.missingInPerf, t.different)
+		percent(t.ours), percent(t.guessed), percent(t.onOtherStack), percent(t.perf), shown, len(open), t.different)
 	if percent(t.ours+t.onOtherStack) < *least || t.ours < t.perf || t.different != 0 {
 		os.Exit(1)
 	}
