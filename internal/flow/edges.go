@@ -123,6 +123,7 @@ func (w *walk) fallInto(next uint64, s *state) bool {
 		}
 	case m&isReferred != 0 && w.runsIntoFunction(next, s):
 		w.leave(s, w.ra, w.unknownCallee(doubtfully), false)
+	case m&isFarTarget != 0 && w.runsIntoColdPart():
 	case w.needsWitness() && w.isProved(next):
 		w.joinRows(next, s)
 	case m&isTarget != 0 && w.strays.has(next):
@@ -195,7 +196,8 @@ func (w *walk) jumpThrough(target value, via decode.Reg) {
 		w.mark(uint64(target.offset), isTarget)
 		w.jump(uint64(target.offset), &w.state)
 	case target.symbol == returnAddress && w.machine.HasLinkRegister:
-		w.leave(&w.state, via, callee{returns: surely, preserved: ^uint32(0)}, true)
+		// A function that has saved the link register may use it for a computed goto.
+		w.leave(&w.state, via, callee{returns: surely, preserved: ^uint32(0)}, via != w.ra || !w.needsWitness())
 	case w.hasNoFrame(&w.state, w.ra):
 		// It may be a computed goto, so it is a witness only if it goes to another file.
 		w.leave(&w.state, w.ra, w.calleeOf(target), target.symbol == global && isImported)

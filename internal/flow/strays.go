@@ -62,6 +62,12 @@ func (w *walk) branchesIntoFunction(target uint64, s *state) bool {
 	return w.needsWitness() && target > w.blocks[0].addr && startsFunction(w.marksAt(target)) && w.hasNoFrame(s, w.ra)
 }
 
+// runsIntoColdPart is asked before a walk falls into one. A function that cannot be reached
+// is empty and lies among the cold parts, and its address may be taken all the same.
+func (w *walk) runsIntoColdPart() bool {
+	return w.manner == fromLabel && len(w.blocks) == 1 && w.marksAt(w.blocks[0].addr)&isReferred != 0
+}
+
 // findStrays looks for blocks that the walk only fell into or reached by an unsure
 // edge, and that have no witness. It reports whether there are any.
 func (w *walk) findStrays() (found bool) {

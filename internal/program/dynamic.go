@@ -1,8 +1,6 @@
 package program
 
 import (
-	"debug/elf"
-
 	"github.com/sframegen/sframegen/internal/format/elffile"
 	"github.com/sframegen/sframegen/internal/sys/splice"
 )
@@ -11,11 +9,8 @@ import (
 // that the loader applies. It leaves out the tables that cannot be read.
 func (p *Program) EachDynamicRelocation(visit func(elffile.Rela)) {
 	dynamic, _ := p.ELF.Dynamic()
-	for _, tags := range [][2]elf.DynTag{{elf.DT_RELA, elf.DT_RELASZ}, {elf.DT_JMPREL, elf.DT_PLTRELSZ}} {
-		table, _ := p.ELF.ReadMapped(dynamic[tags[0]].Value, dynamic[tags[1]].Value)
-		for ; len(table) >= elffile.RelaSize; table = table[elffile.RelaSize:] {
-			visit(elffile.DecodeRela(table, p.ELF.Order))
-		}
+	for r := range p.ELF.DynamicRelocations(dynamic) {
+		visit(r)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"debug/elf"
 	"errors"
 	"fmt"
+	"iter"
 
 	"github.com/sframegen/sframegen/internal/format/wire"
 )
@@ -74,7 +75,8 @@ func (f *File) countDynamicSymbols(tags map[elf.DynTag]Dyn) (uint64, error) {
 		last = max(last, uint64(o.U32(buckets[at:])))
 	}
 	if err != nil || last < firstHashed {
-		return firstHashed, err
+		// Where nothing is exported, GNU ld does not count the imports either.
+		return max(firstHashed, f.countRelocatedSymbols(tags)), err
 	}
 	const maxChain = 1 << 12
 	for range maxChain {
@@ -85,6 +87,28 @@ func (f *File) countDynamicSymbols(tags map[elf.DynTag]Dyn) (uint64, error) {
 		}
 	}
 	return last, nil
+}
+
+// countRelocatedSymbols returns how many symbols there must be for the dynamic relocations.
+func (f *File) countRelocatedSymbols(tags map[elf.DynTag]Dyn) (count uint64) {
+	for r := range f.DynamicRelocations(tags) {
+		count = max(count, uint64(r.Symbol)+1)
+	}
+	return count
+}
+
+// DynamicRelocations yields those with an addend, as far as they can be read.
+func (f *File) DynamicRelocations(tags map[elf.DynTag]Dyn) iter.Seq[Rela] {
+	return func(yield func(Rela) bool) {
+		for _, pair := range [][2]elf.DynTag{{elf.DT_RELA, elf.DT_RELASZ}, {elf.DT_JMPREL, elf.DT_PLTRELSZ}} {
+			table, _ := f.ReadMapped(tags[pair[0]].Value, tags[pair[1]].Value)
+			for ; len(table) >= RelaSize; table = table[RelaSize:] {
+				if !yield(DecodeRela(table, f.Order)) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // BuildID returns the GNU build ID, or nil.

@@ -145,43 +145,70 @@ func (c *comparison) walkFromEntries() {
 	}))
 }
 
-// replayTheRest evaluates them where no such walk has come.
+// replayTheRest evaluates them where no such walk has come, or where it has refuted
+// both, as a path does that is never taken.
 func (c *comparison) replayTheRest() {
-	replayedUpTo := uint64(0)
+	var funcs []int
 	for i := range c.differences {
-		if c.differences[i].isReached || c.differences[i].addr < replayedUpTo {
-			continue
+		d := &c.differences[i]
+		if d.ours == isWrong && d.cfi == isWrong {
+			*d = difference{addr: d.addr, size: d.size}
 		}
-		fn := c.funcs[rows.Search(c.funcs, c.differences[i].addr)]
-		replayedUpTo = fn.End
-		// LLVM can put the CFI of a prologue in front of it.
-		first, _ := c.cfi.Find(fn.Start)
-		entry := sframe.Rule{Base: sframe.Register, Reg: c.Arch.SP, Offset: c.Arch.EntryCFA()}
-		if c.Arch.FixedRA == 0 && cfaFromAhead(c.File, c.cfi, fn, fn.Start) == entry {
-			first = &sframe.Frame{CFA: entry}
+		if !d.isReached {
+			funcs = append(funcs, rows.Search(c.funcs, d.addr))
 		}
-		replayFunction(c.File, c.cfi, fn, first, func(addr uint64, try func(*sframe.Frame) outcome) {
+	}
+	jumpers := sync.OnceValue(c.findJumpers)
+	for _, i := range slices.Compact(funcs) {
+		r := c.newReplay(i)
+		if r.first.CFA != entryCFA(c.File) { // a cold part
+			for _, hot := range jumpers()[i] {
+				r.takeJumpsOf(c.newReplay(hot))
+			}
+		}
+		r.eachInstruction(func(addr uint64) {
 			if d := c.differenceAt(addr); d != nil && !d.isReached {
-				c.tryBoth(d, try)
+				c.tryBoth(d, r.try)
 			}
 		})
 	}
 }
 
+func (c *comparison) newReplay(i int) *replay {
+	r := newReplay(c.File, c.cfi, c.funcs[i])
+	// LLVM can put the CFI of a prologue in front of it.
+	if c.Arch.FixedRA == 0 && lookAhead(c.File, c.cfi, r.fn, r.fn.Start).cfa == entryCFA(c.File) {
+		r.first = sframe.Frame{CFA: entryCFA(c.File)}
+	}
+	return r
+}
+
+// findJumpers returns, for each function, the others that jump into it.
+func (c *comparison) findJumpers() map[int][]int {
+	jumpers := map[int][]int{}
+	for from, fn := range c.funcs {
+		for target := range newReplay(c.File, c.cfi, fn).joins {
+			if target >= fn.Start && target < fn.End {
+				continue
+			}
+			to := rows.Search(c.funcs, target)
+			if known := jumpers[to]; len(known) == 0 || known[len(known)-1] != from {
+				jumpers[to] = append(known, from)
+			}
+		}
+	}
+	return jumpers
+}
+
 // verdictByNeighbours is the last resort.
 func (c *comparison) verdictByNeighbours(addr uint64) string {
 	cfi, ours := c.bothRows(addr)
-	if cfi == nil || ours.CFA == cfi.CFA {
-		return unexplained
-	}
-	fn := c.funcs[rows.Search(c.funcs, addr)]
-	switch {
-	case ours.CFA != cfaFromAhead(c.File, c.cfi, fn, addr) && !ignoresMoveOfSP(c.File, c.cfi, addr, ours):
-		return unexplained
-	case ours.CFA.Reg == cfi.CFA.Reg:
+	cfi = cmp.Or(cfi, &sframe.Frame{})
+	next := lookAhead(c.File, c.cfi, c.funcs[rows.Search(c.funcs, addr)], addr)
+	isCFAShown := ours.CFA == next.cfa || ignoresMoveOfSP(c.File, c.cfi, addr, ours)
+	isLeafShown := next.keepsFP && ours.FP.Base == sframe.Same && (next.keepsRA && ours.RA.Base == sframe.Same || ours.RA == cfi.RA)
+	if isCFAShown && (isLeafShown || ours.CFA != cfi.CFA && ours.CFA.Reg == cfi.CFA.Reg) {
 		return faultOfCFI
-	case ours.FP == cfi.FP && ours.RA == cfi.RA:
-		return sameMeaning
 	}
 	return unexplained
 }

@@ -10,8 +10,7 @@ import (
 	"github.com/sframegen/sframegen/sframe"
 )
 
-// A replay goes astray where the CFI is wrong, and knows nothing of SP in a cold part. There
-// the instructions next to an address decide about the CFA.
+// A replay goes astray where the CFI is wrong. There the instructions next to an address decide.
 
 func moveOfSP(f *source.File, in *decode.Inst) (moved int32, isKnown bool) {
 	for _, op := range in.Ops[:in.NumOps] {
@@ -38,41 +37,55 @@ func ignoresMoveOfSP(f *source.File, cfi *rows.Finder, addr uint64, ours *sframe
 	return moved != 0 && expected == ours.CFA
 }
 
-// isTailCall reports whether a jump leads to another function, and not between a function and its cold part.
-func isTailCall(f *source.File, cfi *rows.Finder, fn rows.Func, target uint64) bool {
-	there, _ := cfi.Find(target)
-	isInFrame := there != nil && there.CFA.Reg == f.Arch.FP
-	return (target <= fn.Start || target >= fn.End) && !isInFrame
+// ahead is what the next place in a function says where the frame is beyond doubt: a return, a
+// tail call, or a call, where exceptions rely on the CFI. Some compilers write no CFI for
+// epilogues, or move instructions past it.
+type ahead struct {
+	cfa sframe.Rule
+	// Whether the path leaves the function without having written FP, or the link register.
+	keepsFP, keepsRA bool
 }
 
-// cfaFromAhead works the CFA at addr out from the next place in the function where it is
-// beyond doubt: a return, a tail call, or a call, where exceptions rely on the CFI. Some
-// compilers write no CFI for epilogues, or move instructions past it.
-func cfaFromAhead(f *source.File, cfi *rows.Finder, fn rows.Func, addr uint64) (none sframe.Rule) {
+func lookAhead(f *source.File, cfi *rows.Finder, fn rows.Func, addr uint64) ahead {
 	const reach = 256
 	movedSoFar := int32(0)
+	found := ahead{keepsFP: true, keepsRA: f.Arch.FixedRA == 0}
 	var in decode.Inst
-	for i := 0; i < reach && f.Text.Find(addr) != nil; i++ {
-		code := make([]byte, min(decode.MaxLength, f.Text.Find(addr).End-addr))
+	for i := 0; i < reach && addr < fn.End; i++ {
+		code := make([]byte, min(decode.MaxLength, fn.End-addr))
 		fixture.Must(0, f.ReadCode(code, addr))
 		decode.For(f.Arch).Decode(&in, code, addr)
 		moved, isKnown := moveOfSP(f, &in)
 		row, _ := cfi.Find(addr)
 		switch {
 		case in.Flow == decode.Return, in.Flow == decode.Jump && isTailCall(f, cfi, fn, in.Target):
-			return sframe.Rule{Base: sframe.Register, Reg: f.Arch.SP, Offset: movedSoFar - int32(f.Arch.FixedRA)}
+			found.cfa = sframe.Rule{Base: sframe.Register, Reg: f.Arch.SP, Offset: movedSoFar - int32(f.Arch.FixedRA)}
+			return found
 		case (in.Flow == decode.Call || in.Flow == decode.IndirectCall) && row != nil && row.CFA.Reg == f.Arch.SP:
 			cfa := row.CFA
 			cfa.Offset += movedSoFar
-			return cfa
-		case in.Flow == decode.Jump:
+			return ahead{cfa: cfa}
+		case in.Flow == decode.Jump && fn.Start <= in.Target:
 			addr = in.Target
 		case isKnown && (in.Flow == decode.Next || in.Flow == decode.Branch):
 			movedSoFar += moved
+			found.keepsFP = found.keepsFP && !in.Writes(decode.Reg(f.Arch.FP))
+			found.keepsRA = found.keepsRA && !in.Writes(decode.Reg(f.Arch.RA))
 			addr += uint64(in.Length)
 		default:
-			return none
+			return ahead{}
 		}
 	}
-	return none
+	return ahead{}
+}
+
+// isTailCall reports whether a jump leads to the start of a function, and not between a function and its cold part.
+func isTailCall(f *source.File, cfi *rows.Finder, fn rows.Func, target uint64) bool {
+	there, _ := cfi.Find(target)
+	isInFrame := there != nil && there.CFA != entryCFA(f)
+	return (target <= fn.Start || target >= fn.End) && !isInFrame
+}
+
+func entryCFA(f *source.File) sframe.Rule {
+	return sframe.Rule{Base: sframe.Register, Reg: f.Arch.SP, Offset: f.Arch.EntryCFA()}
 }

@@ -143,13 +143,14 @@ func (f *facts) forget(registers uint32) {
 // replay is the work on one FDE.
 type replay struct {
 	*decode.Machine
-	cfi   *rows.Finder
-	fn    rows.Func
-	first *sframe.Frame
-	code  []byte
-	joins map[uint64]bool // the targets of direct jumps
-	at    map[uint64]*facts
-	queue []uint64
+	cfi    *rows.Finder
+	fn     rows.Func
+	first  sframe.Frame // the row that is taken for true at its start
+	starts []uint64     // of the instructions that are no padding
+	code   []byte
+	joins  map[uint64]bool // the targets of direct jumps
+	at     map[uint64]*facts
+	queue  []uint64
 	// exits are the facts at the indirect jumps and behind the calls, by the CFI's row there.
 	exits map[exit]*facts
 	// entered are the places that only such an exit can lead to.
@@ -163,15 +164,15 @@ type exit struct {
 	isCall bool
 }
 
-// replayFunction calls visit at each instruction of an FDE, with a way to try a row there.
-// first is the row that is taken for true at its start.
-func replayFunction(f *source.File, cfi *rows.Finder, fn rows.Func, first *sframe.Frame, visit func(addr uint64, try func(*sframe.Frame) outcome)) {
+func newReplay(f *source.File, cfi *rows.Finder, fn rows.Func) *replay {
 	r := &replay{
-		Machine: decode.For(f.Arch), cfi: cfi, fn: fn, first: first, code: make([]byte, fn.End-fn.Start),
+		Machine: decode.For(f.Arch), cfi: cfi, fn: fn, code: make([]byte, fn.End-fn.Start),
 		joins: map[uint64]bool{}, at: map[uint64]*facts{}, exits: map[exit]*facts{}, entered: map[exit][]uint64{},
 	}
+	if row, _ := cfi.Find(fn.Start); row != nil {
+		r.first = *row
+	}
 	fixture.Must(0, f.ReadCode(r.code, fn.Start))
-	var starts []uint64
 	var in decode.Inst
 	for addr := fn.Start; addr < fn.End; addr += uint64(in.Length) {
 		r.Decode(&in, r.code[addr-fn.Start:], addr)
@@ -179,40 +180,64 @@ func replayFunction(f *source.File, cfi *rows.Finder, fn rows.Func, first *sfram
 			r.joins[in.Target] = true
 		}
 		if !in.IsPadding {
-			starts = append(starts, addr)
+			r.starts = append(r.starts, addr)
 		}
 	}
+	return r
+}
+
+func (r *replay) holds(addr uint64) bool { return r.fn.Start <= addr && addr < r.fn.End }
+
+// settle runs all paths until the facts no longer change.
+func (r *replay) settle() {
 	isReached := map[uint64]bool{}
 	r.visit = func(addr uint64) { isReached[addr] = true }
+	r.drain()
 	// What is jumped to comes last, since other code may yet lead there.
 	for _, mayBeJoin := range []bool{false, true} {
-		for _, addr := range starts {
-			if !isReached[addr] && (mayBeJoin || r.startsRun(starts, addr)) {
+		for i, addr := range r.starts {
+			if !isReached[addr] && (mayBeJoin || r.startsRun(i)) {
 				r.enter(addr)
 			}
 		}
 	}
-	r.visit = func(addr uint64) { visit(addr, r.try) }
+}
+
+// takeJumpsOf starts from where another function jumps into this one.
+func (r *replay) takeJumpsOf(other *replay) {
+	other.settle()
+	for addr, with := range other.at {
+		if r.holds(addr) {
+			r.joins[addr] = true
+			r.arrive(addr, with)
+		}
+	}
+}
+
+// eachInstruction calls visit with the facts there, which try then goes by.
+func (r *replay) eachInstruction(visit func(addr uint64)) {
+	r.settle()
+	r.visit = visit
 	for _, addr := range slices.Collect(maps.Keys(r.at)) {
 		r.run(addr)
 	}
 }
 
-// startsRun reports whether neither a direct jump nor the instruction before can lead to addr.
-func (r *replay) startsRun(starts []uint64, addr uint64) bool {
-	i, _ := slices.BinarySearch(starts, addr)
+// startsRun reports whether neither a direct jump nor the instruction before can lead to one of the starts.
+func (r *replay) startsRun(i int) bool {
 	if i == 0 {
 		return true
 	}
 	var in decode.Inst
-	r.Decode(&in, r.code[starts[i-1]-r.fn.Start:], starts[i-1])
-	return !r.joins[addr] && !r.goesOn(&in, starts[i-1])
+	before := r.starts[i-1]
+	r.Decode(&in, r.code[before-r.fn.Start:], before)
+	return !r.joins[r.starts[i]] && !r.goesOn(&in, before)
 }
 
 func (r *replay) rowAt(addr uint64) (row sframe.Frame) {
 	found, _ := r.cfi.Find(addr)
 	if addr == r.fn.Start {
-		found = r.first
+		found = &r.first
 	}
 	if found != nil {
 		row = *found
@@ -234,6 +259,10 @@ func (r *replay) enter(addr uint64) {
 	from.isCall = r.exits[from] == nil
 	r.entered[from] = append(r.entered[from], addr)
 	r.arrive(addr, cmp.Or(r.exits[from], &facts{slots: map[meaning]meaning{}}))
+	r.drain()
+}
+
+func (r *replay) drain() {
 	for len(r.queue) != 0 {
 		next := r.queue[0]
 		r.queue = r.queue[1:]
@@ -244,7 +273,6 @@ func (r *replay) enter(addr uint64) {
 func (r *replay) arrive(addr uint64, with *facts) {
 	known := r.at[addr]
 	switch {
-	case addr < r.fn.Start || addr >= r.fn.End:
 	case known == nil:
 		r.at[addr] = with.clone()
 		r.queue = append(r.queue, addr)
@@ -266,6 +294,9 @@ func (r *replay) leaveBy(way exit) {
 }
 
 func (r *replay) run(addr uint64) {
+	if !r.holds(addr) {
+		return
+	}
 	var in decode.Inst
 	r.now = r.at[addr].clone()
 	for {
