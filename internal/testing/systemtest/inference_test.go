@@ -14,6 +14,7 @@ import (
 	"github.com/sframegen/sframegen/internal/arch/decode"
 	"github.com/sframegen/sframegen/internal/flow"
 	"github.com/sframegen/sframegen/internal/program"
+	"github.com/sframegen/sframegen/internal/rows"
 	"github.com/sframegen/sframegen/internal/source"
 	"github.com/sframegen/sframegen/internal/sys/parallel"
 	"github.com/sframegen/sframegen/internal/testing/fixture"
@@ -75,25 +76,41 @@ func TestCodeWithoutCFIGetsRows(t *testing.T) {
 	}
 }
 
-// BenchmarkInfer sets the analysis of the gaps beside merely decoding them.
+// BenchmarkInfer sets the analysis of the gaps beside merely decoding them, for each file and for all.
 func BenchmarkInfer(b *testing.B) {
-	for _, path := range strings.Fields(*assembly) {
-		f := openSource(path)
-		scope, known := flow.WithoutStubs(f.Program, fixture.Must(f.Survey()).Bare), fixture.Must(f.Rows()).NewFinder()
-		for name, work := range map[string]func(){
-			"infer": func() { fixture.Must(flow.Infer(f.Program, scope, known.Find)) },
-			"decode": func() {
-				for _, bare := range scope {
-					eachInstruction(f, bare.Start, bare.End, func(_, _ uint64) {})
+	type gaps struct {
+		*source.File
+		scope program.Ranges
+		known *rows.Finder
+	}
+	measure := func(name string, files []gaps) {
+		size := int64(0)
+		for _, f := range files {
+			size += int64(f.scope.Size())
+		}
+		for kind, work := range map[string]func(gaps){
+			"infer": func(f gaps) { fixture.Must(flow.Infer(f.Program, f.scope, f.known.Find)) },
+			"decode": func(f gaps) {
+				for _, bare := range f.scope {
+					eachInstruction(f.File, bare.Start, bare.End, func(_, _ uint64) {})
 				}
 			},
 		} {
-			b.Run(f.Arch.Name+"/"+filepath.Base(path)+"/"+name, func(b *testing.B) {
-				b.SetBytes(int64(scope.Size()))
+			b.Run(name+"/"+kind, func(b *testing.B) {
+				b.SetBytes(size)
 				for b.Loop() {
-					work()
+					for _, f := range files {
+						work(f)
+					}
 				}
 			})
 		}
 	}
+	var all []gaps
+	for _, path := range strings.Fields(*assembly) {
+		f := openSource(path)
+		all = append(all, gaps{f, flow.WithoutStubs(f.Program, fixture.Must(f.Survey()).Bare), fixture.Must(f.Rows()).NewFinder()})
+		measure(f.Arch.Name+"/"+filepath.Base(path), all[len(all)-1:])
+	}
+	measure("all", all)
 }
