@@ -5,8 +5,8 @@ import (
 	"math/rand/v2"
 )
 
-// addrMap is a map from addresses. Every function needs a few small ones, and with
-// Go's maps, filling and emptying those would take a third of the time. The zero value is empty.
+// addrMap is a map from addresses. Every function needs a few small ones, and Go's
+// maps are slow to fill and to empty. The zero value is empty.
 type addrMap[V any] struct {
 	cells []addrCell[V] // a power of two, of which at most half are in use
 	used  int
@@ -91,7 +91,4 @@ func (m *addrMap[V]) empty() {
 // addrSet is a set of addresses.
 type addrSet struct{ addrMap[struct{}] }
 
-func (s *addrSet) add(addr uint64) (isNew bool) {
-	_, isNew = s.place(addr)
-	return isNew
-}
+func (s *addrSet) add(addr uint64) { s.place(addr) }

@@ -72,7 +72,8 @@ func (w *walk) distrustLinkRegister(addr uint64) {
 func (c *Code) keptRegisters(s *state) (kept uint32) {
 	for known := s.known; known != 0; known &= known - 1 {
 		r := lowest(known)
-		kept |= uint32((1 - s.regs[r].differs(entryValue(r))) << (r & 63))
+		isKept := 1 - s.regs[r].differs(entryValue(r))
+		kept |= uint32(isKept << r)
 	}
 	return kept
 }
@@ -123,7 +124,7 @@ func (w *walk) fallInto(next uint64, s *state) bool {
 		}
 	case m&isReferred != 0 && w.runsIntoFunction(next, s):
 		w.leave(s, w.ra, w.unknownCallee(doubtfully), false)
-	case m&isFarTarget != 0 && w.runsIntoColdPart():
+	case m&isFarTarget != 0 && w.runsIntoColdPart(): // the path ends without a witness
 	case w.needsWitness() && w.isProved(next):
 		w.joinRows(next, s)
 	case m&isTarget != 0 && w.strays.has(next):

@@ -21,7 +21,9 @@ type interpreter struct {
 
 // isFramePart reports whether a row could be made from v: it is an address on the stack, the return address or the caller's FP.
 func (it *interpreter) isFramePart(v value) bool {
-	return it.frameSymbols>>v.symbol&1|uint64(v.symbol/firstBase) != 0
+	isListed := it.frameSymbols >> v.symbol & 1
+	isBase := uint64(v.symbol / firstBase)
+	return isListed|isBase != 0 // without a branch, as this is asked twice for most instructions
 }
 
 func (it *interpreter) set(r decode.Reg, v value, addr uint64) {

@@ -91,7 +91,8 @@ func (p *probe) search(addr uint64) *sframe.Frame {
 				addr += uint64(in.Length)
 				continue
 			}
-			if frame := p.frameOnLeaving(in); frame != nil {
+			frame := p.frameOnLeaving(in)
+			if frame != nil {
 				return frame
 			}
 			addr, goesOn = p.advance(in, addr)
@@ -126,9 +127,10 @@ func (p *probe) frameOnArrival(addr uint64, hasJumped, isFirst bool) (frame *sfr
 		return p.frameAt(addr), true
 	case m&isTarget == 0:
 		return nil, false
-	case !p.seen.add(addr):
+	case p.seen.has(addr):
 		return nil, true
 	}
+	p.seen.add(addr)
 	if !p.isOwn(addr) {
 		return nil, false
 	}
@@ -137,7 +139,8 @@ func (p *probe) frameOnArrival(addr uint64, hasJumped, isFirst bool) (frame *sfr
 	if p.machine.HasLinkRegister && there.regs[p.sp] == p.regs[p.sp] && there.regs[p.ra] != p.regs[p.ra] {
 		there.put(p.ra, value{}) // a path without a call has kept it, and must do without it too
 	}
-	if p.describe(&p.reached, &there); p.reached.Reason == "" {
+	p.describe(&p.reached, &there)
+	if p.reached.Reason == "" {
 		return &p.reached.Frame, true
 	}
 	return nil, false

@@ -2,7 +2,6 @@ package flow
 
 import (
 	"debug/elf"
-	"math/bits"
 	"slices"
 
 	"github.com/sframegen/sframegen/internal/arch/decode"
@@ -79,16 +78,6 @@ func (c *Code) sweepAll() {
 	c.weighCallSites()
 }
 
-// countStarts goes on from the count of the regions before.
-func (r *region) countStarts(count uint32) uint32 {
-	r.startsBefore = make([]uint32, (len(r.marks)+marksInWord-1)/marksInWord)
-	for word := range r.startsBefore {
-		r.startsBefore[word] = count
-		count += uint32(bits.OnesCount64(r.wordOfMarks(word*marksInWord) & (inEachByte * uint64(isStart))))
-	}
-	return count
-}
-
 // sweep decodes a region from start to end, and starts afresh at each known entry.
 func (c *Code) sweep(r *region) {
 	var in decode.Inst
@@ -122,8 +111,8 @@ func (c *Code) sweep(r *region) {
 func (r *region) nextStart(at, length uint64) uint64 {
 	end := min(at+length, uint64(len(r.bytes)))
 	if length <= marksInWord {
-		behindFirst := r.wordOfMarks(int(at)) << (64 - 8*length) >> (64 - 8*length) >> 8
-		if behindFirst&(inEachByte*uint64(isEntry|isReferred)) == 0 {
+		inside := (r.wordOfMarks(int(at)) & firstBytes(length)) >> 8
+		if inside&inEachByte(isEntry|isReferred) == 0 {
 			return end
 		}
 	}
