@@ -206,7 +206,7 @@ func (c *comparison) verdictByNeighbours(addr uint64) string {
 	cfi = cmp.Or(cfi, &sframe.Frame{})
 	next := lookAhead(c.File, c.cfi, c.funcs[rows.Search(c.funcs, addr)], addr)
 	isCFAShown := ours.CFA == next.cfa || ignoresMoveOfSP(c.File, c.cfi, addr, ours)
-	isLeafShown := next.keepsFP && ours.FP.Base == sframe.Same && (next.keepsRA && ours.RA.Base == sframe.Same || ours.RA == cfi.RA)
+	isLeafShown := next.shows(ours.FP, c.Arch.FP) && (next.shows(ours.RA, c.Arch.RA) || ours.RA == cfi.RA)
 	if isCFAShown && (isLeafShown || ours.CFA != cfi.CFA && ours.CFA.Reg == cfi.CFA.Reg) {
 		return faultOfCFI
 	}

@@ -3,6 +3,8 @@
 package systemtest
 
 import (
+	"maps"
+
 	"github.com/sframegen/sframegen/internal/arch/decode"
 	"github.com/sframegen/sframegen/internal/rows"
 	"github.com/sframegen/sframegen/internal/source"
@@ -42,14 +44,32 @@ func ignoresMoveOfSP(f *source.File, cfi *rows.Finder, addr uint64, ours *sframe
 // epilogues, or move instructions past it.
 type ahead struct {
 	cfa sframe.Rule
-	// Whether the path leaves the function without having written FP, or the link register.
-	keepsFP, keepsRA bool
+	// origins holds, where the path leaves the function, the register that each one's value has come from.
+	origins map[uint16]uint16
+}
+
+// shows reports whether a rule names the register from which own gets its value.
+func (a *ahead) shows(rule sframe.Rule, own uint16) bool {
+	origin, isKnown := a.origins[own]
+	return isKnown && (rule == sframe.Rule{} && origin == own || rule == sframe.Rule{Base: sframe.Register, Reg: origin})
+}
+
+func (a *ahead) apply(in *decode.Inst) {
+	op := in.Ops[0]
+	origin, isKnown := a.origins[uint16(op.Src)]
+	maps.DeleteFunc(a.origins, func(r, _ uint16) bool { return in.Writes(decode.Reg(r)) })
+	if isKnown && in.NumOps == 1 && op.Action == decode.Add && op.Imm == 0 {
+		a.origins[uint16(op.Dst)] = origin
+	}
 }
 
 func lookAhead(f *source.File, cfi *rows.Finder, fn rows.Func, addr uint64) ahead {
 	const reach = 256
 	movedSoFar := int32(0)
-	found := ahead{keepsFP: true, keepsRA: f.Arch.FixedRA == 0}
+	found := ahead{origins: map[uint16]uint16{}}
+	for r := range uint16(decode.Scratch) {
+		found.origins[r] = r
+	}
 	var in decode.Inst
 	for i := 0; i < reach && addr < fn.End; i++ {
 		code := make([]byte, min(decode.MaxLength, fn.End-addr))
@@ -69,8 +89,7 @@ func lookAhead(f *source.File, cfi *rows.Finder, fn rows.Func, addr uint64) ahea
 			addr = in.Target
 		case isKnown && (in.Flow == decode.Next || in.Flow == decode.Branch):
 			movedSoFar += moved
-			found.keepsFP = found.keepsFP && !in.Writes(decode.Reg(f.Arch.FP))
-			found.keepsRA = found.keepsRA && !in.Writes(decode.Reg(f.Arch.RA))
+			found.apply(&in)
 			addr += uint64(in.Length)
 		default:
 			return ahead{}

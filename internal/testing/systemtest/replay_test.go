@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"testing"
 
 	"github.com/sframegen/sframegen/internal/arch/decode"
 	"github.com/sframegen/sframegen/internal/rows"
@@ -359,4 +360,28 @@ func (r *replay) try(row *sframe.Frame) (worst outcome) {
 		}
 	}
 	return worst
+}
+
+// In a compiler's code, a replay bears out the CFI's rows and no row that is a word off.
+func TestReplayRefutesWrongRows(t *testing.T) {
+	for _, machine := range []string{"x86_64", "aarch64"} {
+		f := openSource(fixture.Path("fixtures/hello-" + machine))
+		described := fixture.Must(f.Described())
+		cfi := described.NewFinder()
+		r := newReplay(f, cfi, *rows.Find(described.Funcs, f.Symbols().Find("main")[0]))
+		tried := 0
+		r.eachInstruction(func(addr uint64) {
+			right := r.rowAt(addr)
+			wrongCFA, wrongRA := right, right
+			wrongCFA.CFA.Offset += 8
+			wrongRA.RA = sframe.Rule{Base: sframe.CFA, Deref: true, Offset: 8}
+			if r.try(&right) != isRight || r.try(&wrongCFA) != isWrong || r.try(&wrongRA) == isRight {
+				t.Errorf("%s at %#x: the outcomes are %d, %d and %d", machine, addr, r.try(&right), r.try(&wrongCFA), r.try(&wrongRA))
+			}
+			tried++
+		})
+		if tried < 5 {
+			t.Errorf("%s: only %d instructions were tried", machine, tried)
+		}
+	}
 }
