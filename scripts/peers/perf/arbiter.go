@@ -16,9 +16,8 @@ type link struct{ callee, caller *ourFrame }
 
 // call is a link without the place in the callee.
 type call struct {
-	module        string
-	function      uint64
-	returnAddress string
+	calleeModule, callerModule string
+	function, returnAddress    uint64
 }
 
 func (f *ourFrame) address() uint64 {
@@ -38,7 +37,7 @@ func (f *ourFrame) start() uint64 {
 }
 
 func (l link) call() call {
-	return call{l.callee.Module, l.callee.start(), l.caller.PC}
+	return call{l.callee.Module, l.caller.Module, l.callee.start(), l.caller.address()}
 }
 
 // isDirect reports whether the caller's return address follows a call that names the callee's function.
@@ -101,7 +100,7 @@ func (a *arbiter) add(s *ourSample, ours, theirs []frame) bool {
 		return false
 	}
 	for _, step := range agreed {
-		if c := step.call(); c.function != 0 {
+		if c := step.call(); c.function != 0 && c.returnAddress != 0 {
 			a.agreed[c] = true
 		}
 	}
