@@ -152,7 +152,7 @@ type replay struct {
 	joins  map[uint64]bool // the targets of direct jumps
 	at     map[uint64]*facts
 	queue  []uint64
-	// exits are the facts at the indirect jumps and behind the calls, by the CFI's row there.
+	// exits are the facts at the jumps that leave or are indirect, and behind the calls, by the CFI's row there.
 	exits map[exit]*facts
 	// entered are the places that only such an exit can lead to.
 	entered map[exit][]uint64
@@ -313,6 +313,9 @@ func (r *replay) run(addr uint64) {
 		switch in.Flow {
 		case decode.Jump, decode.Branch:
 			r.arrive(in.Target, r.now)
+			if !r.holds(in.Target) { // a cold part or a linker's veneer may jump back
+				r.leaveBy(exit{row: row})
+			}
 		case decode.IndirectJump:
 			r.leaveBy(exit{row: row})
 		case decode.SystemCall:
