@@ -114,13 +114,7 @@ func (l *linked) inspect() (err error) {
 
 // isProgram reports whether the kernel may load the file. Some linkers give
 // libraries an entry point, but with needs and no interpreter they cannot run.
-func (l *linked) isProgram() bool { return l.isDeclaredProgram() || l.canBeLoader() }
-
-// isDeclaredProgram reports whether the linker was asked for a program.
-func (l *linked) isDeclaredProgram() bool {
-	isPIE := elf.DynFlag1(l.dynamic[elf.DT_FLAGS_1].Value)&elf.DF_1_PIE != 0
-	return l.in.Type() == elf.ET_EXEC || l.in.Prog(elf.PT_INTERP) != nil || isPIE
-}
+func (l *linked) isProgram() bool { return l.in.IsDeclaredProgram(l.dynamic) || l.canBeLoader() }
 
 func (l *linked) progsEnd() uint64 {
 	return l.in.Header.Phoff + uint64(len(l.in.Progs))*elffile.ProgSize

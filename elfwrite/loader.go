@@ -30,7 +30,7 @@ func (l *linked) canBeLoader() bool {
 }
 
 // isSurelyLoader reports whether the file is not also a program in its own right.
-func (l *linked) isSurelyLoader() bool { return l.canBeLoader() && !l.isDeclaredProgram() }
+func (l *linked) isSurelyLoader() bool { return l.canBeLoader() && !l.in.IsDeclaredProgram(l.dynamic) }
 
 // getsLoaderLayout reports whether the file will still serve as a loader afterwards.
 func (l *linked) getsLoaderLayout() bool {

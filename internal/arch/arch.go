@@ -25,6 +25,7 @@ type Arch struct {
 	PC          uint16 // DWARF number; 0 if there is none
 	Registers   uint16 // rows may name the registers below this number
 	regNames    []string
+	RedZone     int32  // bytes below SP that signal handlers leave alone
 	CalleeSaved uint32 // a bit for each general register that a function keeps, apart from SP
 
 	FixedRA       int8  // where RA always is, from the CFA; 0 if rows say
@@ -96,6 +97,9 @@ type SigReturn struct {
 	Stops []uint64      // offsets of its instructions
 	Saved RegisterBlock // the interrupted state, from SP
 }
+
+// LargestRedZone is the largest RedZone of any machine.
+const LargestRedZone = x86RedZone
 
 // LongestCall is the most bytes that EndsInCall looks at.
 const LongestCall = 7

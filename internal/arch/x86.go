@@ -21,7 +21,7 @@ var x8664 = Arch{
 		ThreadLocal: []uint32{uint32(elf.R_X86_64_DTPMOD64), uint32(elf.R_X86_64_DTPOFF64), uint32(elf.R_X86_64_TPOFF64), uint32(elf.R_X86_64_TLSDESC)},
 	},
 	Stubs: x86Stubs(), padding: x86Padding, CodeAlign: 1, References: x86References, EndsInCall: x86EndsInCall,
-	CalleeSaved: 1<<3 | 1<<6 | 0xf<<12, HasFrameRecords: true,
+	RedZone: x86RedZone, CalleeSaved: 1<<3 | 1<<6 | 0xf<<12, HasFrameRecords: true,
 	KernelNames: []string{"x86_64"}, SampledSet: 0xff0fff,
 	Sampled:          RegisterBlock{PC: 8, Slots: []int{0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23}},
 	GOTOffsetsInCode: true, // in the medium and large code models
@@ -95,6 +95,8 @@ func x86Padding(code []byte) int {
 	}
 	return 0
 }
+
+const x86RedZone = 128
 
 var x86LongNops = [...]string{
 	"\x0f\x1f\x00", "\x0f\x1f\x40\x00", "\x0f\x1f\x44\x00\x00", "\x0f\x1f\x80\x00\x00\x00\x00", "\x0f\x1f\x84\x00\x00\x00\x00\x00",

@@ -26,19 +26,19 @@ func (c *Code) readLinks() {
 	if got != nil {
 		c.readFilledSlots(got)
 	}
-	c.program.EachDynamicRelocation(func(r elffile.Rela) {
+	for r := range c.program.ELF.DynamicRelocations() {
 		if slices.Contains(c.machine.Relocs.ThreadLocal, r.Type) {
-			return
+			continue
 		}
 		if r.Symbol == 0 || int(r.Symbol) >= count {
 			c.mark(uint64(r.Addend), isReferred)
 			if got != nil && r.Off-got.Addr < got.Size {
 				c.imports.set(r.Off, importedFunction{definition: uint64(r.Addend)})
 			}
-			return
+			continue
 		}
 		if r.Type == c.machine.Relocs.Abs64 {
-			return // the program may store another pointer there
+			continue // the program may store another pointer there
 		}
 		const longestName = 100
 		s := symbols.At(int(r.Symbol))
@@ -48,7 +48,7 @@ func (c *Code) readLinks() {
 			imported.definition = s.Value
 		}
 		c.imports.set(r.Off, imported)
-	})
+	}
 }
 
 // readFilledSlots learns the GOT slots that the linker has filled with an address of code.

@@ -67,7 +67,7 @@ func (f *File) HasTable() bool { return f.hasTable }
 func (f *File) IsProgram() bool {
 	dynamic, _ := f.ELF.Dynamic() // a file without one that can be read has no name as a library
 	_, isLibrary := dynamic[elf.DT_SONAME]
-	return !isLibrary && (f.ELF.Type() == elf.ET_EXEC || f.ELF.Prog(elf.PT_INTERP) != nil || dynamic[elf.DT_FLAGS_1].Value&uint64(elf.DF_1_PIE) != 0)
+	return !isLibrary && f.ELF.IsDeclaredProgram(dynamic)
 }
 
 // ReadMemory reads the code and the constants, which cores and recordings leave out.

@@ -20,8 +20,8 @@ func (w *Walker) stepByRules(f, caller *Frame, end sframe.End) sframe.End {
 		return end
 	}
 	end = w.stepBy(f, caller, rules)
-	if end == sframe.EndUnreadableMemory && !f.IsReturnAddress && w.stepBySearch(f, caller, rules) {
-		return sframe.NotEnded
+	if end == sframe.EndUnreadableMemory && !f.IsReturnAddress {
+		return w.stepBySearch(f, caller, rules)
 	}
 	return end
 }

@@ -10,9 +10,6 @@ import (
 // as OpenSSL's SHA-512 does, it carries a copy along just below SP, and its CFI names that one.
 // perf records nothing below SP, but it has the original, somewhere further up.
 
-// RedZone is how far below SP a function may keep something, on the machine where that is furthest.
-const RedZone = 128
-
 // patched is memory of which one word is given.
 type patched struct {
 	arch.Memory
@@ -28,17 +25,18 @@ func (w *Walker) lacksWordBelowSP(f *Frame, rules *dwarf.Rules) (addr uint64, la
 	regs := w.cursor.Registers()
 	state := dwarf.State{Arch: w.arch, Registers: &regs, Memory: (*target)(w)}
 	_, end := state.Value(&rules.CFA)
-	return w.UnreadableAt, end == sframe.EndUnreadableMemory && f.sp-w.UnreadableAt-1 < RedZone
+	return w.UnreadableAt, end == sframe.EndUnreadableMemory && f.sp-w.UnreadableAt-1 < arch.LargestRedZone
 }
 
 // stepBySearch tries each word of the frame in the place of the missing one, from SP up,
 // and takes the first with which the rules lead to behind a call.
-func (w *Walker) stepBySearch(f, caller *Frame, rules *dwarf.Rules) (isFound bool) {
+func (w *Walker) stepBySearch(f, caller *Frame, rules *dwarf.Rules) sframe.End {
 	const wordSize, largestFrame = 8, 16 << 10
 	missing, lacks := w.lacksWordBelowSP(f, rules)
 	if !lacks {
-		return false
+		return sframe.EndUnreadableMemory
 	}
+	isFound := false
 	recorded := w.memory
 	trial := &patched{recorded, arch.Excerpt{Start: missing, Bytes: make([]byte, wordSize)}}
 	before := w.cursor
@@ -52,10 +50,11 @@ func (w *Walker) stepBySearch(f, caller *Frame, rules *dwarf.Rules) (isFound boo
 	}
 	w.memory = recorded
 	w.UnreadableAt = missing
-	f.Method = BySearch
 	if !isFound {
 		w.cursor = before
 		f.Method = ""
+		return sframe.EndUnreadableMemory
 	}
-	return isFound
+	f.Method = BySearch
+	return sframe.NotEnded
 }

@@ -103,25 +103,20 @@ func (p *Pprof) addSampleTypes(out *pprof.Profile) {
 // addMappings puts first the program with the most locations, since pprof names the profile after the first.
 func (p *Pprof) addMappings(out *pprof.Profile) map[*process.File]*pprof.Mapping {
 	mappings := map[*process.File]*pprof.Mapping{}
-	weights := map[*pprof.Mapping]int{} // of programs only
+	isProgram := map[*process.File]bool{}
+	weights := map[*pprof.Mapping]int{}
 	for _, l := range p.known.values {
-		if l.file == nil {
-			continue
-		}
-		m := mappings[l.file]
-		if m == nil {
+		if l.file != nil && mappings[l.file] == nil {
 			segments := l.file.Segments
-			m = &pprof.Mapping{
+			mappings[l.file] = &pprof.Mapping{
 				ID: uint64(len(mappings) + 1), Start: segments[0].Start, Limit: segments[len(segments)-1].End, Offset: segments[0].Off,
 				File: l.module, BuildID: hex.EncodeToString(l.file.BuildID), HasFunctions: true,
 			}
-			mappings[l.file] = m
-			out.Mapping = append(out.Mapping, m)
-			if l.file.IsProgram() {
-				weights[m] = 1
-			}
-		} else if weights[m] != 0 {
-			weights[m]++
+			out.Mapping = append(out.Mapping, mappings[l.file])
+			isProgram[l.file] = l.file.IsProgram()
+		}
+		if isProgram[l.file] {
+			weights[mappings[l.file]]++
 		}
 	}
 	slices.SortStableFunc(out.Mapping, func(a, b *pprof.Mapping) int { return weights[b] - weights[a] })

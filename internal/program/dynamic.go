@@ -5,15 +5,6 @@ import (
 	"github.com/sframegen/sframegen/internal/sys/splice"
 )
 
-// EachDynamicRelocation calls visit with the relocations that have an addend and
-// that the loader applies. It leaves out the tables that cannot be read.
-func (p *Program) EachDynamicRelocation(visit func(elffile.Rela)) {
-	dynamic, _ := p.ELF.Dynamic()
-	for r := range p.ELF.DynamicRelocations(dynamic) {
-		visit(r)
-	}
-}
-
 // EachPackedPointer calls visit with the target of each packed relative relocation.
 func (p *Program) EachPackedPointer(visit func(target uint64)) {
 	const wordSize, pageSize = 8, 4096
@@ -44,7 +35,7 @@ func (p *Program) ReadRelocated(addr, size uint64) ([]byte, error) {
 		return data, err
 	}
 	symbols, _, _ := p.ELF.DynamicSymbols()
-	p.EachDynamicRelocation(func(r elffile.Rela) {
+	for r := range p.ELF.DynamicRelocations() {
 		target := uint64(r.Addend)
 		if r.Symbol != 0 && symbols != nil && int(r.Symbol) < symbols.Len() {
 			target += symbols.At(int(r.Symbol)).Value
@@ -52,6 +43,6 @@ func (p *Program) ReadRelocated(addr, size uint64) ([]byte, error) {
 		if r.Off-addr <= size-wordSize {
 			p.Arch.Order.Binary().PutUint64(data[r.Off-addr:], target)
 		}
-	})
+	}
 	return data, nil
 }

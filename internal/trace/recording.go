@@ -179,7 +179,7 @@ func (r *replay) walk(s *Sample, recorded *perfdata.Sample) {
 		s.Obstacle = NoStack
 	case s.Obstacle == process.Unreadable && recorded.StackIsCut && s.UnreadableAt-r.stack.Start < largestStack:
 		s.Obstacle = StackCut
-	case s.Obstacle == process.Unreadable && r.stack.Start-s.UnreadableAt <= process.RedZone:
+	case s.Obstacle == process.Unreadable && r.stack.Start-s.UnreadableAt <= arch.LargestRedZone:
 		s.Obstacle = RedZone
 	}
 }

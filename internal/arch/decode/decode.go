@@ -184,7 +184,7 @@ type Machine struct {
 	NumRegisters    Reg    // the general ones
 	HasLinkRegister bool   // a call leaves the return address in RA, not on the stack
 	CalleeSaved     uint32 // as in the ABI, unless the code has conventions of its own
-	RedZone         int32  // bytes below SP that signal handlers leave alone
+	RedZone         int32  // likewise
 
 	SystemCallNumber   Reg
 	SystemCallClobbers uint32
@@ -198,7 +198,7 @@ func For(a *arch.Arch) *Machine {
 	case elf.EM_X86_64:
 		x86Tables()
 		return &Machine{
-			Arch: a, Decode: decodeX86, NumRegisters: 16, CalleeSaved: a.CalleeSaved, RedZone: 128,
+			Arch: a, Decode: decodeX86, NumRegisters: 16, CalleeSaved: a.CalleeSaved, RedZone: a.RedZone,
 			SystemCallNumber: rax, SystemCallClobbers: 1<<rax | 1<<rcx | 1<<r11,
 			Clones: []int64{56, 435}, SignalReturns: []int64{15}, Exits: []int64{60, 231},
 		}

@@ -32,6 +32,12 @@ func (f *File) Dynamic() (map[elf.DynTag]Dyn, error) {
 	return tags, nil
 }
 
+// IsDeclaredProgram reports whether the linker was asked for a program. tags are those of [File.Dynamic].
+func (f *File) IsDeclaredProgram(tags map[elf.DynTag]Dyn) bool {
+	isPIE := elf.DynFlag1(tags[elf.DT_FLAGS_1].Value)&elf.DF_1_PIE != 0
+	return f.Type() == elf.ET_EXEC || f.Prog(elf.PT_INTERP) != nil || isPIE
+}
+
 // DynamicSymbols finds the dynamic symbols without section headers.
 func (f *File) DynamicSymbols() (*SymbolTable, StringTable, error) {
 	tags, err := f.Dynamic()
@@ -76,7 +82,7 @@ func (f *File) countDynamicSymbols(tags map[elf.DynTag]Dyn) (uint64, error) {
 	}
 	if err != nil || last < firstHashed {
 		// Where nothing is exported, GNU ld does not count the imports either.
-		return max(firstHashed, f.countRelocatedSymbols(tags)), err
+		return max(firstHashed, f.countRelocatedSymbols()), err
 	}
 	const maxChain = 1 << 12
 	for range maxChain {
@@ -90,16 +96,18 @@ func (f *File) countDynamicSymbols(tags map[elf.DynTag]Dyn) (uint64, error) {
 }
 
 // countRelocatedSymbols returns how many symbols there must be for the dynamic relocations.
-func (f *File) countRelocatedSymbols(tags map[elf.DynTag]Dyn) (count uint64) {
-	for r := range f.DynamicRelocations(tags) {
+func (f *File) countRelocatedSymbols() (count uint64) {
+	for r := range f.DynamicRelocations() {
 		count = max(count, uint64(r.Symbol)+1)
 	}
 	return count
 }
 
-// DynamicRelocations yields those with an addend, as far as they can be read.
-func (f *File) DynamicRelocations(tags map[elf.DynTag]Dyn) iter.Seq[Rela] {
+// DynamicRelocations yields the relocations that have an addend and that the
+// loader applies. It leaves out the tables that cannot be read.
+func (f *File) DynamicRelocations() iter.Seq[Rela] {
 	return func(yield func(Rela) bool) {
+		tags, _ := f.Dynamic()
 		for _, pair := range [][2]elf.DynTag{{elf.DT_RELA, elf.DT_RELASZ}, {elf.DT_JMPREL, elf.DT_PLTRELSZ}} {
 			table, _ := f.ReadMapped(tags[pair[0]].Value, tags[pair[1]].Value)
 			for ; len(table) >= RelaSize; table = table[RelaSize:] {

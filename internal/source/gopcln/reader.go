@@ -149,8 +149,7 @@ func (r *reader) findSaveOfFP(f *function) uint64 {
 	for at := 0; at < min(len(r.code), longestPrologue); {
 		r.machine.Decode(&r.inst, r.code[at:], f.start+uint64(at))
 		at += int(r.inst.Length)
-		savesFP := func(op decode.Op) bool { return op.Action == decode.Store && uint16(op.Dst) == r.machine.FP }
-		if slices.ContainsFunc(r.inst.Ops[:r.inst.NumOps], savesFP) {
+		if r.inst.Stores(decode.Reg(r.machine.FP)) {
 			return f.start + uint64(at)
 		}
 	}
