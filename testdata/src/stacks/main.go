@@ -84,6 +84,9 @@ func main() {
 		work(n)
 	}
 	if profile, err := os.Create("heap.pprof"); err == nil {
+		// Older versions of Go may not have taken a single sample so far.
+		runtime.MemProfileRate = 1
+		work(1)
 		runtime.GC()
 		_ = pprof.Lookup("allocs").WriteTo(profile, 0)
 	}
